@@ -1,0 +1,46 @@
+//! Makes a directory of the snapshot renamable.
+//!
+//! An unprivileged overlay refuses, with `EXDEV`, to rename a directory that exists in a lower
+//! layer, which breaks `git mv`. Replacing it with a twin that lives in the upper layer cures that.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+pub(super) fn prepare(source: &Path) -> io::Result<()> {
+    // Without its trailing slash, so that a symlink is not followed.
+    let source: PathBuf = source.components().collect();
+    if !source.symlink_metadata()?.is_dir() || on_other_filesystem(&source)? {
+        return Ok(());
+    }
+    let twin = source.with_file_name(format!(".proctor-{}", uuid::Uuid::new_v4().simple()));
+    match fs::rename(&source, &twin) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            // The original goes only once its twin is whole.
+            if let Err(error) = link_tree(&source, &twin) {
+                return fs::remove_dir_all(&twin).and(Err(error));
+            }
+            fs::remove_dir_all(&source)?;
+        }
+        probe => probe?,
+    }
+    fs::rename(&twin, &source)
+}
+
+fn on_other_filesystem(dir: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::statfs(dir)?.f_type != libc::OVERLAYFS_SUPER_MAGIC)
+}
+
+/// Hard links keep each file's identity and times, as a rename would.
+fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            link_tree(&entry.path(), &target)?;
+        } else {
+            fs::hard_link(entry.path(), target)?;
+        }
+    }
+    fs::set_permissions(to, from.metadata()?.permissions())
+}

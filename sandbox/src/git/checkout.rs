@@ -1,0 +1,109 @@
+//! The user's own work tree: what is uncommitted in it, and bringing a commit into it.
+
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use super::{Oid, Repo, Result, records};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Checkout<'a>(&'a Repo);
+
+#[derive(Debug)]
+pub enum Merge {
+    Clean { tree: Oid },
+    Conflict { paths: Vec<String> },
+}
+
+impl Repo {
+    pub fn checkout(&self) -> Checkout<'_> {
+        Checkout(self)
+    }
+
+    /// Merges in memory, touching no file.
+    pub fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
+        let merge = self.git("merge-tree --write-tree -z --name-only --no-messages");
+        let (clean, output) = merge.args([ours.as_str(), theirs.as_str()]).ask()?;
+        let mut records = records(&output).map(ToString::to_string);
+        Ok(match records.next() {
+            Some(tree) if clean => Merge::Clean {
+                tree: Oid::new(tree),
+            },
+            _ => Merge::Conflict {
+                paths: records.collect(),
+            },
+        })
+    }
+}
+
+impl Checkout<'_> {
+    /// The current branch, unless HEAD is detached.
+    pub fn branch(self) -> Result<Option<String>> {
+        let (attached, name) = self.0.git("symbolic-ref --quiet --short HEAD").ask()?;
+        Ok(attached.then(|| name.trim_ascii_end().to_str_lossy().into_owned()))
+    }
+
+    /// The paths that are changed, staged or untracked. This reads the whole work tree.
+    pub fn uncommitted(self) -> Result<Vec<String>> {
+        let status = self
+            .0
+            .git("status --porcelain -z --no-renames --untracked-files=normal")
+            .run()?;
+        Ok(records(&status)
+            .filter_map(|record| Some(record.get(3..)?.as_bstr().to_string()))
+            .collect())
+    }
+
+    /// The tree that `git add -A` would stage. It works on a copy of the index, kept in `scratch`.
+    pub fn tree_with_uncommitted(self, scratch: &Path) -> Result<Oid> {
+        let (index, copy) = (self.0.git_dir().join("index"), scratch.join("index"));
+        if let Ok(original) = index.metadata() {
+            fs_err::copy(&index, &copy)?;
+            // Git rereads any file that is as new as the index, so the copy must be no newer.
+            fs_err::File::open(&copy)?.set_modified(original.modified()?)?;
+        }
+        self.0.git("add --all").env("GIT_INDEX_FILE", &copy).run()?;
+        self.0.git("write-tree").env("GIT_INDEX_FILE", &copy).oid()
+    }
+
+    /// Moves HEAD, the index and the files forward to `target`. If that would overwrite anything
+    /// uncommitted, ignored files included, it fails and changes nothing.
+    pub fn fast_forward(self, target: &Oid) -> Result<()> {
+        let merge = "merge --quiet --ff-only --no-squash --no-autostash --no-overwrite-ignore \
+                     --no-verify-signatures";
+        self.0
+            .git(merge)
+            .args([target.as_str()])
+            .env("GIT_REFLOG_ACTION", "proctor land")
+            .run()?;
+        Ok(())
+    }
+
+    /// Like [`fast_forward`](Self::fast_forward), past the commit `saved`, which was made of changes
+    /// that are still uncommitted on `head`. Git would refuse to overwrite those, so they are first
+    /// recognised as committed. Any edit made since stays uncommitted, and is protected as usual.
+    pub fn fast_forward_past(self, head: &Oid, saved: &Oid, target: &Oid) -> Result<()> {
+        let staged = self.0.git("write-tree").oid()?;
+        let move_head = |to: &Oid, from: &Oid| {
+            self.0
+                .git("update-ref -m proctor-land HEAD")
+                .args([to.as_str(), from.as_str()])
+                .run()
+        };
+        self.0
+            .git("read-tree -m -i")
+            .args([head.as_str(), saved.as_str()])
+            .run()?;
+        let landed = move_head(saved, head).and_then(|_| {
+            self.fast_forward(target)
+                .or_else(|error| move_head(head, saved).and(Err(error)))
+        });
+        if landed.is_err() {
+            self.0
+                .git("read-tree -m -i")
+                .args([staged.as_str()])
+                .run()?;
+        }
+        landed
+    }
+}

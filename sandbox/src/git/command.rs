@@ -1,0 +1,119 @@
+//! One invocation of git.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::{Child, Command, Output, Stdio};
+
+use bstr::{BStr, ByteSlice};
+
+use super::{Error, Oid, Result};
+
+#[derive(Debug)]
+pub(crate) struct Git {
+    name: &'static str,
+    command: Command,
+    input: Vec<u8>,
+}
+
+impl Git {
+    /// `command` holds git's own options; `line` is the subcommand with its fixed arguments.
+    pub(super) fn new(mut command: Command, line: &'static str) -> Self {
+        command.args(line.split(' '));
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        Self {
+            name: line.split(' ').next().unwrap_or(line),
+            command,
+            input: Vec::new(),
+        }
+    }
+
+    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub(crate) fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = input.into();
+        self
+    }
+
+    /// Input of records that each end in NUL, for the `-z` forms.
+    pub(crate) fn records(self, records: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        let mut input = Vec::new();
+        for record in records {
+            input.extend(record.as_ref());
+            input.push(0);
+        }
+        self.input(input)
+    }
+
+    /// Standard output, or git's complaint as an error.
+    pub(crate) fn run(self) -> Result<Vec<u8>> {
+        let name = self.name;
+        let output = self.output()?;
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(failure(name, &output))
+        }
+    }
+
+    pub(crate) fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run()?).trim_end().to_owned())
+    }
+
+    pub(crate) fn oid(self) -> Result<Oid> {
+        self.text().map(Oid)
+    }
+
+    /// For commands that answer "no" with exit code 1: the answer, and standard output.
+    pub(crate) fn ask(self) -> Result<(bool, Vec<u8>)> {
+        let name = self.name;
+        let output = self.output()?;
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok((code == 0, output.stdout)),
+            _ => Err(failure(name, &output)),
+        }
+    }
+
+    pub(crate) fn spawn(mut self) -> Result<Child> {
+        Ok(self.command.spawn()?)
+    }
+
+    fn output(mut self) -> Result<Output> {
+        let _span = tracing::debug_span!("git", command = self.name).entered();
+        let mut child = self.command.spawn()?;
+        let stdin = child.stdin.take().filter(|_| !self.input.is_empty());
+        std::thread::scope(|scope| {
+            if let Some(mut stdin) = stdin {
+                // If git stops reading, its exit status says why.
+                scope.spawn(move || stdin.write_all(&self.input));
+            }
+            Ok(child.wait_with_output()?)
+        })
+    }
+}
+
+fn failure(command: &'static str, output: &Output) -> Error {
+    let message = String::from_utf8_lossy(&output.stderr);
+    Error::Failed {
+        command,
+        message: message.trim().trim_start_matches("fatal: ").to_owned(),
+    }
+}
+
+/// The records of a `-z` output.
+pub(crate) fn records(output: &[u8]) -> impl Iterator<Item = &BStr> {
+    output
+        .split(|&byte| byte == 0)
+        .filter(|record| !record.is_empty())
+        .map(ByteSlice::as_bstr)
+}

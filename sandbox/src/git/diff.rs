@@ -1,0 +1,83 @@
+//! What differs between two commits.
+
+use bstr::{BString, ByteSlice};
+
+use super::{Entry, Error, Oid, Repo, Result, records};
+
+/// A path, file or directory, whose entry differs. An absent side has mode 0.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub(crate) path: BString,
+    pub(crate) old: Entry,
+    pub(crate) new: Entry,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileStat {
+    pub path: String,
+    /// Lines; 0 for a binary file.
+    pub added: u64,
+    pub removed: u64,
+}
+
+impl Change {
+    pub(crate) fn is_directory(&self) -> bool {
+        self.old.is_tree() || self.new.is_tree()
+    }
+}
+
+impl Repo {
+    /// A directory comes before what is in it. A path that turns from a file into a directory, or
+    /// back, appears once as removed and once as added.
+    pub(crate) fn changes(&self, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
+        if from == to {
+            return Ok(Vec::new());
+        }
+        let diff = self.git("diff-tree -r -t -z --no-renames --ignore-submodules=none");
+        let output = diff.args([from.as_str(), to.as_str()]).run()?;
+        let records: Vec<_> = records(&output).collect();
+        let change = |[fields, path]: &[&bstr::BStr; 2]| {
+            let fields = fields.to_str_lossy();
+            let [old_mode, new_mode, old, new, _status] =
+                fields[1..].split(' ').collect::<Vec<_>>()[..]
+            else {
+                return Err(Error::Unreadable(fields.into_owned()));
+            };
+            let (old, new) = (Entry::parse(old_mode, old)?, Entry::parse(new_mode, new)?);
+            Ok(Change {
+                path: (*path).to_owned(),
+                old,
+                new,
+            })
+        };
+        records.as_chunks().0.iter().map(change).collect()
+    }
+
+    pub fn stat(&self, from: &Oid, to: &Oid) -> Result<Vec<FileStat>> {
+        let diff = self.git("diff-tree -r -z --no-renames --numstat");
+        let output = diff.args([from.as_str(), to.as_str()]).run()?;
+        let stat = |record: &bstr::BStr| {
+            let record = record.to_string();
+            let mut fields = record.splitn(3, '\t');
+            let mut count = || {
+                fields
+                    .next()
+                    .and_then(|count| count.parse().ok())
+                    .unwrap_or(0)
+            };
+            FileStat {
+                added: count(),
+                removed: count(),
+                path: fields.collect(),
+            }
+        };
+        Ok(records(&output).map(stat).collect())
+    }
+
+    /// A patch that `git apply` accepts.
+    pub fn patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
+        self.git("diff-tree -p -M --binary")
+            .args([from.as_str(), to.as_str()])
+            .run()
+    }
+}

@@ -1,0 +1,248 @@
+//! Opens a repository, and writes commits and refs to it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Error, Git, Oid, Result, records};
+use crate::Environment;
+
+/// What git needs of the caller's variables. The rest, `GIT_DIR` and `GIT_INDEX_FILE` from a hook
+/// among them, would aim it at the wrong files.
+const VARIABLES: &[&str] = &[
+    "PATH",
+    "HOME",
+    "EMAIL",
+    "TZ",
+    "XDG_CONFIG_HOME",
+    "SSH_AUTH_SOCK",
+    "SUDO_UID",
+    "GIT_EXEC_PATH",
+    "GIT_CONFIG",
+    "GIT_AUTHOR_",
+    "GIT_COMMITTER_",
+    "GIT_CEILING_",
+    "GIT_DISCOVERY_",
+    "GIT_SS",
+];
+/// No hook runs, and what is written is on disk before git exits.
+const ALWAYS: &[&str] = &[
+    "core.hooksPath=/dev/null",
+    "core.fsync=committed,reference",
+    "core.fsyncMethod=batch",
+    "gc.auto=0",
+    "maintenance.auto=false",
+];
+/// For a work tree of Proctor's: a whole and ordinary checkout, whatever the user's own is like.
+const PLAIN_CHECKOUT: &[&str] = &[
+    "checkout.workers=0",
+    "core.fileMode=true",
+    "core.fsmonitor=false",
+    "core.ignoreCase=false",
+    "core.ignoreStat=false",
+    "core.safecrlf=false",
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "core.symlinks=true",
+    "core.untrackedCache=false",
+    "index.skipHash=false",
+    "submodule.recurse=false",
+];
+
+#[derive(Debug)]
+pub struct Repo {
+    program: PathBuf,
+    caller: Environment,
+    root: PathBuf,
+    git_dir: PathBuf,
+    common_dir: PathBuf,
+    config: BTreeMap<String, String>,
+}
+
+impl Repo {
+    /// The repository whose work tree holds `dir`.
+    #[tracing::instrument(name = "open_repository", skip_all)]
+    pub fn open(dir: &Path, caller: &Environment) -> Result<Self> {
+        let program = caller.which("git").ok_or(Error::NotInstalled)?;
+        let git = |line| {
+            let mut command = command(&program, caller);
+            command.arg("-C").arg(dir);
+            Git::new(command, line)
+        };
+        let unopened = |message| Error::NotARepository {
+            dir: dir.to_owned(),
+            message,
+        };
+        let paths =
+            git("rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir");
+        let paths = match paths.run() {
+            Err(Error::Failed { message, .. }) => return Err(unopened(message)),
+            paths => String::from_utf8(paths?).unwrap_or_default(),
+        };
+        let [root, git_dir, common_dir] = paths.lines().collect::<Vec<_>>()[..] else {
+            return Err(unopened("its path has a newline or is not UTF-8".into()));
+        };
+        let setting = |record: &bstr::BStr| {
+            let record = record.to_string();
+            let (key, value) = record.split_once('\n').unwrap_or((&record, "true"));
+            (key.to_owned(), value.to_owned())
+        };
+        Ok(Self {
+            config: records(&git("config -z --list").run()?)
+                .map(setting)
+                .collect(),
+            root: root.into(),
+            git_dir: git_dir.into(),
+            common_dir: common_dir.into(),
+            caller: caller.clone(),
+            program,
+        })
+    }
+
+    /// The top of the user's work tree.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The directory that all work trees of this repository share.
+    pub fn common_dir(&self) -> &Path {
+        &self.common_dir
+    }
+
+    pub(super) fn git_dir(&self) -> &Path {
+        &self.git_dir
+    }
+
+    pub(crate) fn config(&self, lowercase_key: &str) -> Option<&str> {
+        self.config.get(lowercase_key).map(String::as_str)
+    }
+
+    /// The user's ignore rules from outside the tree, weakest first.
+    pub(crate) fn excludes(&self) -> Vec<u8> {
+        let personal = match self.config("core.excludesfile") {
+            Some(file) => Some(self.root.join(self.caller.expand(Path::new(file)))),
+            None => self
+                .caller
+                .dir("XDG_CONFIG_HOME", ".config")
+                .map(|dir| dir.join("git/ignore")),
+        };
+        let files = personal
+            .into_iter()
+            .chain([self.common_dir.join("info/exclude")]);
+        let rules: Vec<_> = files.filter_map(|file| std::fs::read(file).ok()).collect();
+        bstr::join("\n", rules)
+    }
+
+    pub(crate) fn git(&self, line: &'static str) -> Git {
+        Git::new(self.command(&[]), line)
+    }
+
+    /// For writing to a cache, which need not reach the disk.
+    pub(crate) fn git_unsynced(&self, line: &'static str) -> Git {
+        Git::new(self.command(&["core.fsync=none"]), line)
+    }
+
+    /// Git with the user's objects and settings, but a work tree and index of Proctor's.
+    ///
+    /// A filter is a command run in the work tree, where a worker could have replaced the script it
+    /// names. So every filter but Git LFS, which runs nothing from there, is switched off.
+    pub(crate) fn git_in(&self, work_tree: &Path, index: &Path, line: &'static str) -> Git {
+        let mut command = self.command(PLAIN_CHECKOUT);
+        let is_filter =
+            |key: &&String| key.starts_with("filter.") && !key.starts_with("filter.lfs.");
+        for key in self.config.keys().filter(is_filter) {
+            command.arg("-c").arg(format!("{key}="));
+        }
+        command.current_dir(work_tree).env("GIT_DIR", &self.git_dir);
+        command
+            .env("GIT_WORK_TREE", work_tree)
+            .env("GIT_INDEX_FILE", index);
+        Git::new(command, line)
+    }
+
+    fn command(&self, settings: &[&str]) -> Command {
+        let mut command = command(&self.program, &self.caller);
+        command
+            .current_dir(&self.root)
+            .args(settings.iter().flat_map(|setting| ["-c", setting]));
+        command
+    }
+
+    /// Writes a commit in the user's name, or in Proctor's if they have set none.
+    pub fn commit(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Result<Oid> {
+        let mut git = self
+            .git("commit-tree")
+            .args([tree.as_str()])
+            .input(message.replace('\0', ""));
+        for role in ["author", "committer"] {
+            for (field, fallback) in [("name", "Proctor"), ("email", "proctor@localhost")] {
+                let variable = format!("GIT_{role}_{field}").to_uppercase();
+                let set = self
+                    .caller
+                    .get(&variable)
+                    .or(self.config(&format!("{role}.{field}")));
+                let set = set
+                    .or(self.config(&format!("user.{field}")))
+                    .filter(|set| !set.is_empty());
+                git = git.env(&variable, set.unwrap_or(fallback));
+            }
+        }
+        git.args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]))
+            .oid()
+    }
+
+    /// Creates a ref, and returns its name. It never moves one: if `name` is taken by another
+    /// commit, or cannot exist beside the user's own refs, it gets the nearest free name.
+    pub fn create_ref(&self, name: &str, commit: &Oid) -> Result<String> {
+        let flat = name.replacen("proctor/", "proctor-", 1);
+        let unique = |name: &str| format!("{name}-{commit:.10}");
+        let mut first_error = None;
+        for name in [name.to_owned(), unique(name), flat.clone(), unique(&flat)] {
+            let Err(error) = self
+                .git("update-ref")
+                .args([&name, commit.as_str(), ""])
+                .run()
+            else {
+                return Ok(name);
+            };
+            // An earlier try may have created it and then crashed.
+            if self.objects()?.commit(&name)?.as_ref() == Some(commit) {
+                return Ok(name);
+            }
+            first_error.get_or_insert(error);
+        }
+        Err(first_error.expect("every name was tried"))
+    }
+
+    pub fn is_ancestor(&self, ancestor: &Oid, of: &Oid) -> Result<bool> {
+        Ok(self
+            .git("merge-base --is-ancestor")
+            .args([ancestor.as_str(), of.as_str()])
+            .ask()?
+            .0)
+    }
+}
+
+/// The major and minor version of the caller's git.
+pub fn version(caller: &Environment) -> Result<(u32, u32)> {
+    let program = caller.which("git").ok_or(Error::NotInstalled)?;
+    let text = Git::new(command(&program, caller), "version").text()?;
+    let mut numbers = text.split([' ', '.']).filter_map(|word| word.parse().ok());
+    numbers
+        .next()
+        .zip(numbers.next())
+        .ok_or(Error::Unreadable(text.clone()))
+}
+
+fn command(program: &Path, caller: &Environment) -> Command {
+    let is_needed = |(name, _): &(&str, &str)| {
+        *name != "GIT_CONFIG" && VARIABLES.iter().any(|prefix| name.starts_with(prefix))
+    };
+    let mut command = Command::new(program);
+    command.env_clear().envs(caller.iter().filter(is_needed));
+    command
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .env("GIT_OPTIONAL_LOCKS", "0");
+    command.args(ALWAYS.iter().flat_map(|setting| ["-c", setting]));
+    command
+}

@@ -1,0 +1,213 @@
+//! What a sandbox gets from this machine: the system, the caller's tools, and for `setup` alone a
+//! way to the package registries.
+
+mod egress;
+mod registries;
+mod view;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub(crate) use egress::Egress;
+pub(crate) use registries::Registries;
+use view::View;
+
+use crate::Environment;
+use crate::confine::{Mount, Source, WORKER_ID};
+
+/// Where the checkout is inside every sandbox. One fixed path keeps build caches valid.
+pub const WORK: &str = "/proctor/work";
+/// The private home directory.
+pub const HOME: &str = "/proctor/home";
+/// A Python environment that `setup` may create. It leads the PATH.
+pub const VENV: &str = "/proctor/home/.venv";
+const BIN: &str = "/proctor/bin";
+
+/// Variables that choose a locale, a toolchain or how it builds.
+const INHERITED: &[&str] = &[
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_CTYPE",
+    "TZ",
+    "RUSTUP_TOOLCHAIN",
+    "RUSTFLAGS",
+    "CC",
+    "CXX",
+    "PYENV_VERSION",
+    "RBENV_VERSION",
+    "CONDA_PREFIX",
+    "GOROOT",
+    "GOTOOLCHAIN",
+    "JAVA_HOME",
+];
+/// Version managers whose programs on PATH only dispatch: the variable that locates what they
+/// dispatch to, and its default under the home directory.
+const MANAGERS: [(&str, &str); 5] = [
+    ("RUSTUP_HOME", ".rustup"),
+    ("ASDF_DATA_DIR", ".asdf"),
+    ("VOLTA_HOME", ".volta"),
+    ("MISE_DATA_DIR", ".local/share/mise"),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
+];
+/// Package caches: the variable and default of the tool's directory, and the cache within it.
+const CACHES: [(&str, &str, &str); 7] = [
+    ("CARGO_HOME", ".cargo", "registry"),
+    ("CARGO_HOME", ".cargo", "git"),
+    ("npm_config_cache", ".npm", "_cacache"),
+    ("XDG_CACHE_HOME", ".cache", "pip"),
+    ("XDG_CACHE_HOME", ".cache", "yarn"),
+    ("XDG_CACHE_HOME", ".cache", "node/corepack"),
+    ("GOPATH", "go", "pkg/mod"),
+];
+const FIXED: &[(&str, &str)] = &[
+    ("HOME", HOME),
+    ("USER", "worker"),
+    ("LOGNAME", "worker"),
+    ("TERM", "dumb"),
+    ("LANG", "C.UTF-8"),
+    ("RUSTUP_AUTO_INSTALL", "0"),
+    ("UV_PROJECT_ENVIRONMENT", VENV),
+    // Bytecode is not work: unignored, it would make every patch look non-empty.
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+];
+
+/// What the user has allowed or withheld beyond the defaults.
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// More paths to show, read-only.
+    pub shared: Vec<PathBuf>,
+    /// Directories to hide even inside one that is shown, as the home directory is.
+    pub private: Vec<PathBuf>,
+    /// Whether `setup` gets the user's registry credentials.
+    pub registry_credentials: bool,
+}
+
+/// One caller's machine, as a sandbox sees it.
+#[derive(Debug)]
+pub struct Host {
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) caches: Vec<Cache>,
+    pub(crate) registries: Registries,
+    /// Changes when a toolchain is swapped or upgraded, and with it what a build produces.
+    pub(crate) fingerprint: String,
+}
+
+/// A package cache of the user's. Sandboxes read it through an overlay and never write to it.
+#[derive(Debug)]
+pub(crate) struct Cache {
+    /// Where tools look for it, under the private home directory.
+    pub(crate) in_home: PathBuf,
+    pub(crate) on_host: PathBuf,
+}
+
+impl Host {
+    #[tracing::instrument(name = "survey_host", skip_all)]
+    pub fn survey(caller: &Environment, access: &Access, proctor: &Path) -> Self {
+        let registries = Registries::read(caller, access.registry_credentials);
+        let mut view = View::new(caller.home(), &access.private);
+        let mut env: BTreeMap<_, _> = FIXED.iter().map(|&(k, v)| (k.into(), v.into())).collect();
+        env.extend(
+            INHERITED
+                .iter()
+                .filter_map(|&name| Some((name.into(), caller.get(name)?.into()))),
+        );
+        env.extend(registries.variables.clone());
+
+        for dir in caller.path_dirs() {
+            view.show_programs(&dir);
+        }
+        for path in access.shared.iter().chain(&registries.paths) {
+            view.show(path);
+        }
+        for (variable, default) in MANAGERS {
+            if let Some(dir) = caller
+                .dir(variable, default)
+                .and_then(|dir| view.show(&dir))
+            {
+                env.insert(variable.into(), dir.display().to_string());
+            }
+        }
+        let fingerprint = format!("{env:?} {:?} {:?}", registries.files, toolchains(caller));
+
+        if let Some(base) = caller
+            .dir("PYTHONUSERBASE", ".local")
+            .filter(|base| view.shows(&base.join("lib")))
+        {
+            env.insert("PYTHONUSERBASE".into(), base.display().to_string());
+        }
+        env.insert("PATH".into(), format!("{VENV}/bin:{BIN}:{}", caller.path()));
+        let shell = caller.which("bash").unwrap_or_else(|| "/bin/sh".into());
+        env.insert("SHELL".into(), shell.display().to_string());
+
+        let mut mounts = view.into_mounts();
+        mounts.extend(identity());
+        if let Ok(proctor) = proctor.canonicalize() {
+            mounts.push(Mount::new(
+                format!("{BIN}/proctor"),
+                Source::ReadOnly(proctor),
+            ));
+        }
+        Self {
+            mounts,
+            env,
+            caches: caches(caller),
+            registries,
+            fingerprint,
+        }
+    }
+
+    /// The system's directories alone, which is enough to run `sh`.
+    pub(crate) fn system_mounts() -> Vec<Mount> {
+        View::new(None, &[]).into_mounts()
+    }
+}
+
+fn identity() -> [Mount; 3] {
+    let id = WORKER_ID;
+    let passwd = format!("root:x:0:0::/:/bin/sh\nworker:x:{id}:{id}:Worker:{HOME}:/bin/sh\n");
+    [
+        ("/etc/passwd", passwd),
+        ("/etc/group", format!("root:x:0:\nworker:x:{id}:\n")),
+        (
+            "/etc/hosts",
+            "127.0.0.1 localhost proctor\n::1 localhost\n".into(),
+        ),
+    ]
+    .map(|(at, text)| Mount::new(at, Source::File(text)))
+}
+
+fn caches(caller: &Environment) -> Vec<Cache> {
+    let find = |(variable, default, cache): (&str, &str, &str)| {
+        let on_host = caller.dir(variable, default)?.join(cache);
+        on_host.is_dir().then(|| Cache {
+            in_home: Path::new(default).join(cache),
+            on_host,
+        })
+    };
+    CACHES.into_iter().filter_map(find).collect()
+}
+
+/// Each compiler's real path and age. PATH itself would not do: it differs from shell to shell.
+fn toolchains(caller: &Environment) -> Vec<(PathBuf, std::time::SystemTime)> {
+    let programs = ["cargo", "node", "python3", "go"].map(|program| caller.which(program));
+    let selections = [
+        ("RUSTUP_HOME", ".rustup", "settings.toml"),
+        ("RUSTUP_HOME", ".rustup", "update-hashes"),
+        ("PYENV_ROOT", ".pyenv", "version"),
+    ]
+    .map(|(variable, default, file)| Some(caller.dir(variable, default)?.join(file)));
+    let stamp = |path: PathBuf| {
+        Some((
+            path.canonicalize().ok()?,
+            path.metadata().ok()?.modified().ok()?,
+        ))
+    };
+    programs
+        .into_iter()
+        .chain(selections)
+        .flatten()
+        .filter_map(stamp)
+        .collect()
+}

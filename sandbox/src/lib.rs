@@ -1,0 +1,23 @@
+//! Where untrusted code runs, and how its work gets out. Knows nothing of tasks.
+//!
+//! - [`confine`] starts one process in its own namespaces.
+//! - [`host`] decides what of this machine that process may see.
+//! - [`workspace`] gives it a copy-on-write checkout, and captures what it changed.
+//! - [`git`] is the only code that touches the user's repository.
+
+pub mod confine;
+mod environment;
+pub mod git;
+pub mod host;
+pub mod workspace;
+
+pub use environment::Environment;
+
+/// Runs file or git work off the async threads, inside the caller's span.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let span = tracing::Span::current();
+    match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
+        Ok(value) => value,
+        Err(error) => std::panic::resume_unwind(error.into_panic()),
+    }
+}

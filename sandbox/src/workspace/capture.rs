@@ -1,0 +1,296 @@
+//! Builds the tree that `git add -A` would make of a workspace, from its upper layer alone.
+//!
+//! The layer is walked beside the trees of the commit it started from. No symlink is followed, and
+//! no `.git` in it is ever read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::fs::FileType;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{io, mem};
+
+use bstr::{BStr, BString, ByteSlice};
+use fs_err as fs;
+use gix_ignore::glob::pattern::Case;
+use serde::{Deserialize, Serialize};
+
+use super::scratch::Scratch;
+use super::{Backend, Error, Result, volume};
+use crate::git::{Entry, Objects, Oid, Repo, TreeWriter, records};
+
+pub(super) const DEPTH_LIMIT: usize = 256;
+const ORIGIN: &str = "origin.json";
+const EXCLUDES: &str = "excludes";
+const IGNORE_FILE: &str = ".gitignore";
+const ATTRIBUTES_FILE: &str = ".gitattributes";
+
+/// What a workspace started as. It is kept beside the volumes, out of the worker's reach.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Origin {
+    pub(super) commit: Oid,
+    pub(super) backend: Backend,
+}
+
+/// A workspace on disk, which may hold work that exists nowhere else.
+#[derive(Debug)]
+pub struct Unsaved {
+    pub(super) dir: PathBuf,
+    pub(super) scratch: Scratch,
+}
+
+impl Origin {
+    pub(super) fn write(&self, dir: &Path, excludes: &[u8]) -> io::Result<()> {
+        fs::write(dir.join(EXCLUDES), excludes)?;
+        fs::write(dir.join(ORIGIN), serde_json::to_vec(self)?)
+    }
+}
+
+impl Unsaved {
+    /// Where the files are, for a person who has to rescue them by hand.
+    pub fn files(&self) -> PathBuf {
+        self.dir.join(volume::WORK)
+    }
+
+    /// Writes the workspace's tree to the repository. Nothing may be running in it.
+    #[tracing::instrument(skip_all)]
+    pub fn capture(&self, repo: &Repo) -> Result<Oid> {
+        let origin: Origin =
+            serde_json::from_slice(&fs::read(self.dir.join(ORIGIN))?).map_err(io::Error::from)?;
+        let (work, mut writer) = (self.files(), repo.tree_writer()?);
+        let mut scan = Scan {
+            objects: repo.objects()?,
+            ignores: Default::default(),
+            known: Vec::new(),
+            written: Vec::new(),
+        };
+        scan.push_ignores(
+            &fs::read(self.dir.join(EXCLUDES))?,
+            Path::new(""),
+            Path::new(""),
+        )?;
+        let top = Dir {
+            path: work.clone(),
+            prefix: BString::default(),
+            base: Some(scan.objects.tree_of(&origin.commit)?),
+            complete: origin.backend == Backend::Copy,
+            ignored: false,
+            depth: 0,
+        };
+        let listing = scan.directory(&work, top)?;
+
+        // An index of just these paths lets git apply attributes, modes and line endings as usual.
+        let mut hashed = HashMap::new();
+        if !scan.written.is_empty() {
+            let scratch = self.scratch.dir()?;
+            let git = |line| repo.git_in(&work, &scratch.path().join("index"), line);
+            git("update-index -z --index-info")
+                .records(mem::take(&mut scan.known))
+                .run()?;
+            git("update-index -z --add --replace --stdin")
+                .records(&scan.written)
+                .run()?;
+            let index = git("ls-files -z --stage").run()?;
+            hashed = records(&index)
+                .map(Entry::from_index_record)
+                .collect::<std::result::Result<_, _>>()?;
+        }
+        let entries = resolve(listing, &mut hashed, &mut writer)?;
+        Ok(writer.write(&entries)?)
+    }
+
+    pub fn discard(self) -> io::Result<()> {
+        self.scratch.discard(&self.dir)
+    }
+}
+
+type Listing = BTreeMap<BString, Node>;
+
+enum Node {
+    Kept(Entry),
+    /// A file still to be hashed, by its path from the top.
+    Written(BString),
+    Directory(Listing),
+}
+
+struct Dir {
+    path: PathBuf,
+    /// Its path from the top, with a final `/` unless it is the top.
+    prefix: BString,
+    base: Option<Oid>,
+    /// Whether the layer holds all of it, so that whatever is missing was deleted.
+    complete: bool,
+    ignored: bool,
+    depth: usize,
+}
+
+struct Scan {
+    objects: Objects,
+    ignores: gix_ignore::Search,
+    /// Index records of the starting commit, for the written files and the attributes above them.
+    known: Vec<Vec<u8>>,
+    written: Vec<BString>,
+}
+
+impl Scan {
+    fn directory(&mut self, top: &Path, dir: Dir) -> Result<Listing> {
+        if dir.depth > DEPTH_LIMIT {
+            return Err(Error::TooDeep(dir.path));
+        }
+        let present = read_layer(&dir.path)?;
+        let base = dir
+            .base
+            .as_ref()
+            .map(|tree| self.objects.entries(tree))
+            .transpose()?
+            .unwrap_or_default();
+        let complete = dir.complete || is_opaque(&dir.path);
+        let untouched = |name: &str| {
+            let name = BStr::new(name);
+            base.get(name)
+                .filter(|entry| entry.is_file() && !complete && !present.contains_key(name))
+        };
+        let path_of = |name: &[u8]| BString::from([&dir.prefix, name].concat());
+
+        let rules = match untouched(IGNORE_FILE) {
+            Some(entry) => self.objects.blob(&entry.oid)?,
+            None if present
+                .get(BStr::new(IGNORE_FILE))
+                .is_some_and(FileType::is_file) =>
+            {
+                fs::read(dir.path.join(IGNORE_FILE))?
+            }
+            None => Vec::new(),
+        };
+        self.push_ignores(&rules, &dir.path, top)?;
+        let attributes = untouched(ATTRIBUTES_FILE)
+            .map(|entry| entry.record(&path_of(ATTRIBUTES_FILE.as_bytes())));
+        self.known.extend(attributes);
+
+        let mut listing = Listing::new();
+        for (name, kind) in &present {
+            let (path, old) = (path_of(name), base.get(name));
+            let ignored = dir.ignored || self.is_ignored(path.as_bstr(), kind.is_dir());
+            let node = match old {
+                Some(old) if kind.is_dir() && old.is_submodule() => Node::Kept(old.clone()),
+                _ if kind.is_dir() => {
+                    let base = old.filter(|old| old.is_tree()).map(|old| old.oid.clone());
+                    if ignored && base.is_none() {
+                        continue;
+                    }
+                    let prefix = [&path[..], b"/"].concat().into();
+                    let path = dir.path.join(OsStr::from_bytes(name));
+                    Node::Directory(self.directory(
+                        top,
+                        Dir {
+                            path,
+                            prefix,
+                            base,
+                            complete,
+                            ignored,
+                            depth: dir.depth + 1,
+                        },
+                    )?)
+                }
+                _ if kind.is_file() || kind.is_symlink() => {
+                    let tracked = old.filter(|old| !old.is_tree());
+                    if ignored && tracked.is_none() {
+                        continue;
+                    }
+                    self.known.extend(tracked.map(|old| old.record(&path)));
+                    self.written.push(path.clone());
+                    Node::Written(path)
+                }
+                // A whiteout, or something that git cannot hold.
+                _ => continue,
+            };
+            listing.insert(name.clone(), node);
+        }
+        self.ignores.patterns.pop();
+        if !complete {
+            let kept = base
+                .into_iter()
+                .filter(|(name, _)| !present.contains_key(name));
+            listing.extend(kept.map(|(name, entry)| (name, Node::Kept(entry))));
+        }
+        Ok(listing)
+    }
+
+    fn push_ignores(&mut self, rules: &[u8], dir: &Path, top: &Path) -> io::Result<()> {
+        self.ignores.add_patterns_buffer(
+            rules,
+            dir.join(IGNORE_FILE),
+            Some(top),
+            Default::default(),
+        )
+    }
+
+    fn is_ignored(&self, path: &BStr, is_dir: bool) -> bool {
+        let rule = self
+            .ignores
+            .pattern_matching_relative_path(path, Some(is_dir), Case::Sensitive);
+        rule.is_some_and(|rule| !rule.pattern.is_negative())
+    }
+}
+
+/// The entries of one directory of the layer, made safe for git to open.
+fn read_layer(dir: &Path) -> io::Result<BTreeMap<BString, FileType>> {
+    grant(dir, 0o700)?;
+    let mut present = BTreeMap::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let (name, kind) = (
+            BString::from(entry.file_name().into_vec()),
+            entry.file_type()?,
+        );
+        if kind.is_file() {
+            grant(&entry.path(), 0o400)?;
+        } else if kind.is_fifo() && name == ATTRIBUTES_FILE {
+            // Git would wait on it for ever.
+            fs::remove_file(entry.path())?;
+        }
+        if !name.eq_ignore_ascii_case(b".git") {
+            present.insert(name, kind);
+        }
+    }
+    Ok(present)
+}
+
+/// A worker can take away its own permissions, which are also the supervisor's.
+fn grant(path: &Path, bits: u32) -> io::Result<()> {
+    match fs::symlink_metadata(path)?.permissions().mode() {
+        mode if mode & bits == bits => Ok(()),
+        mode => fs::set_permissions(path, PermissionsExt::from_mode(mode | bits)),
+    }
+}
+
+/// Whether the directory was removed and made again, which hides all of the one below.
+pub(super) fn is_opaque(dir: &Path) -> bool {
+    let mut value = [0];
+    rustix::fs::lgetxattr(dir, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
+}
+
+/// Writes the trees under `listing`, and returns its own entries. Git holds no empty directory.
+fn resolve(
+    listing: Listing,
+    hashed: &mut HashMap<BString, Entry>,
+    writer: &mut TreeWriter,
+) -> Result<Vec<(BString, Entry)>> {
+    let mut entries = Vec::new();
+    for (name, node) in listing {
+        let entry = match node {
+            Node::Kept(entry) => Some(entry),
+            Node::Written(path) => hashed.remove(&path),
+            Node::Directory(listing) => match &resolve(listing, hashed, writer)?[..] {
+                [] => None,
+                entries => Some(Entry {
+                    mode: Entry::TREE,
+                    oid: writer.write(entries)?,
+                }),
+            },
+        };
+        entries.extend(entry.map(|entry| (name, entry)));
+    }
+    Ok(entries)
+}

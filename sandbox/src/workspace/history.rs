@@ -1,0 +1,84 @@
+//! The git objects that a sandbox may read: one commit's history and nothing else. The user's own
+//! object store also holds stashes, other branches and rival attempts.
+
+use std::path::Path;
+
+use fs_err as fs;
+use serde::{Deserialize, Serialize};
+
+use super::Result;
+use super::shelf::{Lease, Shelf};
+use crate::git::{Oid, Repo};
+
+/// Each workspace packs the commits since its history was made. Past this many, make a new one.
+const STALE_AFTER: usize = 500;
+
+/// Holds `objects`, and the files that describe them: `packed-refs` with the tags, and `shallow`.
+pub(super) type History = Lease<Label>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub(super) tip: Oid,
+}
+
+pub(super) fn find(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Option<History> {
+    let is_recent_ancestor = |tip: &Oid| {
+        let counts = repo
+            .git("rev-list --left-right --count")
+            .args([format!("{tip}...{commit}")])
+            .text()
+            .ok()?;
+        Some(counts.strip_prefix("0\t")?.parse::<usize>().ok()? <= STALE_AFTER)
+    };
+    let fits = |history: &History| {
+        history.label.tip == *commit || is_recent_ancestor(&history.label.tip) == Some(true)
+    };
+    shelf.entries().find(fits)
+}
+
+#[tracing::instrument(name = "pack_history", skip_all)]
+pub(super) fn create(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Result<History> {
+    let draft = shelf.scratch.dir()?;
+    // Builds ask `git describe` for their version.
+    let tags = repo
+        .git("for-each-ref")
+        .args([
+            "--format=%(objectname) %(refname)",
+            &format!("--merged={commit}"),
+            "refs/tags",
+        ])
+        .run()?;
+    let tag_ids =
+        bstr::ByteSlice::lines(&tags[..]).filter_map(|line| line.get(..commit.as_str().len()));
+    let tips = tag_ids
+        .chain([commit.as_str().as_bytes()])
+        .flat_map(|id| [id, b"\n"]);
+    pack(repo, bstr::concat(tips), &draft.path().join("objects"))?;
+    fs::write(draft.path().join("packed-refs"), tags)?;
+    if let Ok(boundary) = fs::read(repo.common_dir().join("shallow")) {
+        fs::write(draft.path().join("shallow"), boundary)?;
+    }
+    Ok(shelf.publish(
+        draft,
+        &Label {
+            tip: commit.clone(),
+        },
+    )?)
+}
+
+/// Copies what `revisions`, one to a line, reach into a new object directory. Existing deltas are
+/// reused and no time goes into new ones.
+pub(super) fn pack(repo: &Repo, revisions: Vec<u8>, objects: &Path) -> Result<()> {
+    fs::create_dir_all(objects.join("pack"))?;
+    // Git stages a pack in its object directory, so that must be the new one.
+    let theirs = repo.common_dir().join("objects").display().to_string();
+    let theirs = format!("\"{}\"", theirs.replace('\\', "\\\\").replace('"', "\\\""));
+    let pack = "pack-objects --quiet --revs --delta-base-offset --window=0 --compression=0 --missing=allow-any";
+    repo.git_unsynced(pack)
+        .args([objects.join("pack/pack")])
+        .env("GIT_OBJECT_DIRECTORY", objects)
+        .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", theirs)
+        .input(revisions)
+        .run()?;
+    Ok(())
+}

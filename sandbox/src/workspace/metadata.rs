@@ -1,0 +1,63 @@
+//! A sandbox's private `.git`. A linked work tree would share the user's stash, config, hooks and
+//! branches; this shares nothing but a read-only [history](super::history).
+
+use std::path::Path;
+
+use fs_err as fs;
+
+use super::Result;
+use super::history::{self, History};
+use crate::confine::{Mount, Source};
+use crate::git::{Oid, Repo};
+
+const HISTORY: &str = "/proctor/history";
+/// The settings that decide a file's bytes in a checkout.
+pub(super) const LINE_ENDINGS: [&str; 2] = ["autocrlf", "eol"];
+
+/// Writes all of a git directory but its index, with `commit` checked out.
+pub(super) fn write(
+    git_dir: &Path,
+    repo: &Repo,
+    history: &History,
+    commit: &Oid,
+    excludes: &[u8],
+) -> Result<()> {
+    let format = repo.config("extensions.objectformat").unwrap_or("sha1");
+    let mut config = include_str!("git-config").replace("{format}", format);
+    for name in LINE_ENDINGS {
+        config.extend(
+            repo.config(&format!("core.{name}"))
+                .map(|value| format!("\t{name} = {value}\n")),
+        );
+    }
+    for dir in ["objects/info", "refs/heads", "info"] {
+        fs::create_dir_all(git_dir.join(dir))?;
+    }
+    fs::write(git_dir.join("config"), config)?;
+    fs::write(git_dir.join("HEAD"), "ref: refs/heads/work\n")?;
+    fs::write(git_dir.join("refs/heads/work"), format!("{commit}\n"))?;
+    fs::write(
+        git_dir.join("objects/info/alternates"),
+        format!("{HISTORY}\n"),
+    )?;
+    fs::write(git_dir.join("info/exclude"), excludes)?;
+    for file in ["packed-refs", "shallow"]
+        .into_iter()
+        .filter(|file| history.dir.join(file).exists())
+    {
+        fs::copy(history.dir.join(file), git_dir.join(file))?;
+    }
+    let tip = &history.label.tip;
+    if tip != commit {
+        history::pack(
+            repo,
+            format!("{commit}\n^{tip}\n").into(),
+            &git_dir.join("objects"),
+        )?;
+    }
+    Ok(())
+}
+
+pub(super) fn mount(history: &History) -> Mount {
+    Mount::new(HISTORY, Source::ReadOnly(history.dir.join("objects")))
+}

@@ -1,0 +1,68 @@
+//! Copy-on-write checkouts.
+//!
+//! A [`Snapshot`] is a commit checked out, set up and built once. A [`Workspace`] is an overlay on
+//! a snapshot, with the difference to the wanted commit written into its upper layer. So making
+//! one, and capturing what changed in it, costs as much as the change and not as the tree.
+
+mod capture;
+mod copy;
+mod depot;
+mod history;
+mod layer;
+mod metadata;
+mod overlay;
+mod scratch;
+mod shelf;
+mod snapshot;
+mod volume;
+
+use std::path::PathBuf;
+
+pub use capture::Unsaved;
+pub use depot::{Backend, Depot};
+pub use overlay::{Command, Workspace};
+pub use scratch::ScratchDir;
+pub use snapshot::{Progress, Snapshot};
+
+use crate::git::{self, Repo};
+use crate::{confine, host::Host};
+
+/// A repository on a machine, and how to make a checkout of it ready for work.
+#[derive(Debug)]
+pub struct Project {
+    pub repo: Repo,
+    pub host: Host,
+    pub recipe: Recipe,
+    /// Whether the ignored files that `.worktreeinclude` names are copied into each workspace.
+    pub include_files: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Recipe {
+    /// Installs dependencies, with the network. It must succeed.
+    pub setup: Option<String>,
+    /// Warms the build's cache, without the network. It may fail: mending that can be the task.
+    pub build: Option<String>,
+    /// The names of files, in any directory, after a change to which `setup` must run again.
+    pub inputs: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("`{command}` exited with code {code}")]
+    Setup { command: String, code: u8 },
+    #[error("`{0}` was still running after {hours} hours", hours = snapshot::STEP_LIMIT.as_secs() / 3600)]
+    TooSlow(String),
+    #[error("stopped before the snapshot was ready")]
+    Stopped,
+    #[error("{} is nested more than {} directories deep", .0.display(), capture::DEPTH_LIMIT)]
+    TooDeep(PathBuf),
+    #[error(transparent)]
+    Confine(#[from] confine::Error),
+    #[error(transparent)]
+    Git(#[from] git::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,199 @@
+//! A workspace: one commit on top of a snapshot, and the commands that run in it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fs_err as fs;
+
+use super::capture::{Origin, Unsaved};
+use super::layer::Layer;
+use super::snapshot::{GENERATED, INDEX, literal_rule};
+use super::volume::{self, Volume};
+use super::{Backend, Depot, Result, ScratchDir, Snapshot, copy, metadata};
+use crate::confine::{Mount, Plan, Process};
+use crate::git::{Oid, Repo, records};
+use crate::host::{self, Host};
+
+/// Tools that would otherwise spend a minute finding out that there is no network.
+const OFFLINE: [(&str, &str); 5] = [
+    ("CARGO_NET_OFFLINE", "true"),
+    ("GOPROXY", "off"),
+    ("PIP_RETRIES", "0"),
+    ("UV_OFFLINE", "1"),
+    ("npm_config_offline", "true"),
+];
+
+/// Something to run in a workspace.
+#[derive(Debug, Clone, Default)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub stdin: String,
+    /// See [`Plan::ports`].
+    pub ports: Vec<u16>,
+}
+
+/// Deleted when dropped, unless it is [kept](Self::keep).
+#[derive(Debug)]
+pub struct Workspace {
+    depot: Arc<Depot>,
+    snapshot: Arc<Snapshot>,
+    draft: ScratchDir,
+    dir: PathBuf,
+}
+
+impl Command {
+    pub(super) fn offline(mut self) -> Self {
+        self.env
+            .extend(OFFLINE.map(|(name, value)| (name.into(), value.into())));
+        self
+    }
+
+    pub(super) fn plan(self, host: &Host, mut mounts: Vec<Mount>) -> Plan {
+        let Self {
+            argv,
+            env,
+            stdin,
+            ports,
+        } = self;
+        mounts.extend(host.mounts.iter().cloned());
+        let env = host.env.clone().into_iter().chain(env).collect();
+        Plan {
+            mounts,
+            argv,
+            env,
+            cwd: host::WORK.into(),
+            stdin,
+            ports,
+        }
+    }
+}
+
+impl Workspace {
+    /// A checkout of `commit`, which must descend from the one that `snapshot` was asked for.
+    #[tracing::instrument(name = "create_workspace", skip_all)]
+    pub fn create(depot: Arc<Depot>, snapshot: Arc<Snapshot>, commit: &Oid) -> Result<Self> {
+        let Snapshot {
+            project,
+            backend,
+            tree,
+            history,
+            ..
+        } = &*snapshot;
+        let (repo, draft) = (&project.repo, depot.scratch.dir()?);
+        let dir = draft.path().to_owned();
+        if *backend == Backend::Copy {
+            for volume in [volume::WORK, volume::HOME] {
+                copy::tree(&tree.dir.join(volume), &dir.join(volume))?;
+            }
+        }
+        let work = dir.join(volume::WORK);
+        let (git_dir, index) = (work.join(".git"), work.join(".git/index"));
+        fs::create_dir_all(&git_dir)?;
+
+        let included = if project.include_files {
+            included_files(repo)?
+        } else {
+            Vec::new()
+        };
+        let mut excludes = [
+            repo.excludes(),
+            b"\n".into(),
+            fs::read(tree.dir.join(GENERATED))?,
+        ]
+        .concat();
+        excludes.extend(records(&included).flat_map(literal_rule));
+
+        let layer = Layer {
+            repo,
+            backend: *backend,
+            work: &work,
+            index: &index,
+            not_before: tree.label.sealed,
+        };
+        let span = tracing::Span::current();
+        std::thread::scope(|scope| {
+            let metadata = scope.spawn(|| {
+                span.in_scope(|| metadata::write(&git_dir, repo, history, commit, &excludes))
+            });
+            fs::copy(tree.dir.join(INDEX), &index)?;
+            layer.apply(&repo.changes(&tree.label.commit, commit)?)?;
+            metadata.join().expect("writing metadata does not panic")
+        })?;
+        for path in records(&included).map(|path| Path::new(OsStr::from_bytes(path))) {
+            include(&repo.root().join(path), &work, path)?;
+        }
+        Origin {
+            commit: commit.clone(),
+            backend: *backend,
+        }
+        .write(&dir, &excludes)?;
+        Ok(Self {
+            depot,
+            snapshot,
+            draft,
+            dir,
+        })
+    }
+
+    /// Puts the workspace where a crash cannot lose it. From now on only [`Unsaved::discard`]
+    /// deletes it, and [`Depot::unsaved`] finds it again.
+    pub fn keep(&mut self, name: &str) -> Result<Unsaved> {
+        self.dir = self.depot.unsaved_dir(name);
+        self.draft.move_to(&self.dir)?;
+        Ok(Unsaved {
+            dir: self.dir.clone(),
+            scratch: self.depot.scratch.clone(),
+        })
+    }
+
+    /// Starts `command` in a sandbox, without the network.
+    pub async fn spawn(&self, command: Command) -> Result<Process> {
+        let Snapshot {
+            project,
+            backend,
+            tree,
+            history,
+            ..
+        } = &*self.snapshot;
+        let lower = (*backend == Backend::Overlay).then_some(&*tree.dir);
+        let mut mounts = vec![metadata::mount(history)];
+        for volume in Volume::all(&project.host, *backend) {
+            mounts.push(volume.mount(&self.dir, lower)?);
+        }
+        Ok(self
+            .depot
+            .launcher
+            .spawn(&command.offline().plan(&project.host, mounts))
+            .await?)
+    }
+}
+
+/// The untracked files of the user's checkout that its `.worktreeinclude` names, each ending in NUL.
+fn included_files(repo: &Repo) -> Result<Vec<u8>> {
+    if !repo.root().join(".worktreeinclude").exists() {
+        return Ok(Vec::new());
+    }
+    let named = repo
+        .git("ls-files -z --others --ignored --exclude-from=.worktreeinclude")
+        .run()?;
+    Ok(repo.git("check-ignore -z --stdin").input(named).ask()?.1)
+}
+
+/// Copies one file in, unless the commit has put something in its way: a link could lead outside.
+fn include(source: &Path, work: &Path, path: &Path) -> Result<()> {
+    let is_taken = |part: &Path| {
+        work.join(part)
+            .symlink_metadata()
+            .is_ok_and(|file| !file.is_dir())
+    };
+    let target = work.join(path);
+    if source.is_file() && !target.is_dir() && !path.ancestors().any(is_taken) {
+        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::copy(source, target)?;
+    }
+    Ok(())
+}

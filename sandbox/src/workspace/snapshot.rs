@@ -1,0 +1,374 @@
+//! Finds the snapshot nearest to a commit, or builds one.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bstr::{BStr, ByteSlice};
+use fs_err as fs;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::depot::digest;
+use super::history::{self, History};
+use super::shelf::Lease;
+use super::volume::{self, Volume};
+use super::{Backend, Command, Depot, Error, Project, Result, metadata};
+use crate::blocking;
+use crate::confine::{Exit, Mount, Source, shell};
+use crate::git::{Change, Oid, records};
+use crate::host::{self, Egress};
+
+/// Past either of these a snapshot still serves, but a new one is worth building.
+const STALE_CHANGES: usize = 300;
+const STALE_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// For `setup`, and again for the build.
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(2 * 3600);
+pub(super) const INDEX: &str = "index";
+/// Ignore rules for what `setup` and the build created, which is never anybody's work.
+pub(super) const GENERATED: &str = "generated";
+
+/// A built checkout, with the history that a sandbox on it may read.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub(super) project: Arc<Project>,
+    pub(super) backend: Backend,
+    pub(super) tree: Lease<Label>,
+    pub(super) history: History,
+    distance: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub(super) commit: Oid,
+    /// A digest of all that shaped the snapshot, other than its commit.
+    key: String,
+    /// Later than every file in the snapshot, by any build tool's reckoning.
+    pub(super) sealed: SystemTime,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Progress<'a> {
+    Checkout,
+    Setup(&'a str),
+    Build(&'a str),
+    BuildFailed,
+    Output(&'a str),
+}
+
+impl Snapshot {
+    pub fn is_stale(&self) -> bool {
+        self.distance > STALE_CHANGES
+            || self
+                .tree
+                .label
+                .sealed
+                .elapsed()
+                .is_ok_and(|age| age > STALE_AGE)
+    }
+}
+
+impl Depot {
+    /// A snapshot that can serve `commit`: the nearest that `suffices`, else a new one.
+    ///
+    /// `setup` has the network, so `commit` must be one that the user made or approved.
+    #[tracing::instrument(skip_all)]
+    pub async fn snapshot(
+        self: &Arc<Self>,
+        project: &Arc<Project>,
+        commit: &Oid,
+        suffices: fn(&Snapshot) -> bool,
+        stop: &CancellationToken,
+        progress: impl Fn(Progress<'_>),
+    ) -> Result<Snapshot> {
+        let backend = self.backend().await?;
+        let request = Arc::new(Request {
+            depot: self.clone(),
+            project: project.clone(),
+            commit: commit.clone(),
+            backend,
+        });
+        let find = async || {
+            let request = request.clone();
+            Ok::<_, Error>(blocking(move || request.find()).await?.filter(suffices))
+        };
+        if let Some(snapshot) = find().await? {
+            return Ok(snapshot);
+        }
+        let builder = self.builder(&project.repo);
+        let _building = stop
+            .run_until_cancelled(builder.lock())
+            .await
+            .ok_or(Error::Stopped)?;
+        match find().await? {
+            Some(snapshot) => Ok(snapshot),
+            None => request.build(stop, progress).await,
+        }
+    }
+}
+
+struct Request {
+    depot: Arc<Depot>,
+    project: Arc<Project>,
+    commit: Oid,
+    backend: Backend,
+}
+
+impl Request {
+    fn key(&self) -> String {
+        let Project {
+            repo, host, recipe, ..
+        } = &*self.project;
+        let line_endings = metadata::LINE_ENDINGS.map(|name| repo.config(&format!("core.{name}")));
+        let is_built = recipe.setup.is_some() || recipe.build.is_some();
+        let tools = is_built.then_some((&host.fingerprint, &recipe.setup, &recipe.build));
+        digest(&format!(
+            "{:?}",
+            (env!("CARGO_PKG_VERSION"), self.backend, line_endings, tools)
+        ))
+    }
+
+    fn find(&self) -> Result<Option<Snapshot>> {
+        let (repo, key) = (&self.project.repo, self.key());
+        let is_input = |change: &Change| {
+            let name = change.path.rsplit_str("/").next().unwrap_or_default();
+            name == b".gitattributes"
+                || self
+                    .project
+                    .recipe
+                    .inputs
+                    .iter()
+                    .any(|input| input.as_bytes() == name)
+        };
+        // The user's caches lie under a snapshot's own, and it is incomplete without them.
+        let volumes = Volume::all(&self.project.host, self.backend);
+        let has_its_caches = |tree: &Lease<Label>| {
+            let names = fs::read_dir(&tree.dir)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name());
+            names
+                .filter(|name| name.as_encoded_bytes().starts_with(b"cache-"))
+                .all(|name| volumes.iter().any(|volume| *volume.name == *name))
+        };
+        let measure = |tree: Lease<Label>| {
+            // This fails if the snapshot's commit has been pruned, which only rules it out.
+            let changes = repo.changes(&tree.label.commit, &self.commit).ok()?;
+            (!changes.iter().any(is_input)).then_some((changes.len(), tree))
+        };
+        let shelf = self.depot.shelf(repo, "snapshots");
+        let usable = shelf
+            .entries::<Label>()
+            .filter(|tree| tree.label.key == key && has_its_caches(tree));
+        let Some((distance, tree)) = usable
+            .filter_map(measure)
+            .min_by_key(|(distance, _)| *distance)
+        else {
+            return Ok(None);
+        };
+        tree.mark_used()?;
+        Ok(Some(self.snapshot(tree, self.history()?, distance)))
+    }
+
+    fn history(&self) -> Result<History> {
+        let (repo, commit) = (&self.project.repo, &self.commit);
+        let shelf = self.depot.shelf(repo, "histories");
+        let history = history::find(&shelf, repo, commit)
+            .map_or_else(|| history::create(&shelf, repo, commit), Ok)?;
+        history.mark_used()?;
+        Ok(history)
+    }
+
+    fn snapshot(&self, tree: Lease<Label>, history: History, distance: usize) -> Snapshot {
+        Snapshot {
+            project: self.project.clone(),
+            backend: self.backend,
+            tree,
+            history,
+            distance,
+        }
+    }
+
+    #[tracing::instrument(name = "build_snapshot", skip_all)]
+    async fn build(
+        self: Arc<Self>,
+        stop: &CancellationToken,
+        progress: impl Fn(Progress<'_>),
+    ) -> Result<Snapshot> {
+        progress(Progress::Checkout);
+        let draft = self.depot.scratch.dir()?;
+        let (this, that, dir) = (self.clone(), self.clone(), draft.path().to_owned());
+        let (history, checkout) = tokio::join!(
+            blocking(move || this.history()),
+            blocking(move || that.check_out(&dir))
+        );
+        let (history, ()) = (history?, checkout?);
+        // Python's bytecode cache compares whole seconds.
+        let seconds = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs();
+        let next_second = UNIX_EPOCH + Duration::from_secs(seconds + 1);
+
+        let recipe = &self.project.recipe;
+        let mut sealed = SystemTime::now();
+        if recipe.setup.is_some() || recipe.build.is_some() {
+            self.prepare(draft.path(), &history)?;
+            if let Some(setup) = &recipe.setup {
+                progress(Progress::Setup(setup));
+                match self
+                    .run(draft.path(), &history, setup, true, stop, &progress)
+                    .await?
+                {
+                    0 => {}
+                    code => {
+                        return Err(Error::Setup {
+                            command: setup.clone(),
+                            code,
+                        });
+                    }
+                }
+            }
+            if let Some(build) = &recipe.build {
+                progress(Progress::Build(build));
+                if self
+                    .run(draft.path(), &history, build, false, stop, &progress)
+                    .await?
+                    != 0
+                {
+                    progress(Progress::BuildFailed);
+                }
+            }
+            let (this, dir) = (self.clone(), draft.path().to_owned());
+            blocking(move || this.restore(&dir)).await?;
+            sealed = SystemTime::now().max(next_second);
+        }
+        let label = Label {
+            commit: self.commit.clone(),
+            key: self.key(),
+            sealed,
+        };
+        let tree = self
+            .depot
+            .shelf(&self.project.repo, "snapshots")
+            .publish(draft, &label)?;
+        Ok(self.snapshot(tree, history, 0))
+    }
+
+    fn check_out(&self, dir: &Path) -> Result<()> {
+        let work = dir.join(volume::WORK);
+        fs::create_dir(&work)?;
+        fs::create_dir(dir.join(volume::HOME))?;
+        fs::write(dir.join(GENERATED), "")?;
+        let checkout = self
+            .project
+            .repo
+            .git_in(&work, &dir.join(INDEX), "read-tree --reset -u");
+        checkout.args([self.commit.as_str()]).run()?;
+        Ok(())
+    }
+
+    /// Gives the draft a `.git` and a home directory, before any of the project's code has run.
+    fn prepare(&self, dir: &Path, history: &History) -> Result<()> {
+        let Project { repo, host, .. } = &*self.project;
+        let git_dir = dir.join(volume::WORK).join(".git");
+        metadata::write(&git_dir, repo, history, &self.commit, &repo.excludes())?;
+        fs::copy(dir.join(INDEX), git_dir.join("index"))?;
+
+        let in_home = |path: &Path| {
+            let path = dir.join(volume::HOME).join(path);
+            path.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .map(|()| path)
+        };
+        for (path, text) in &host.registries.files {
+            fs::write(in_home(path)?, text)?;
+        }
+        for cache in volume::caches(host, self.backend) {
+            fs::os::unix::fs::symlink(Volume::of_cache(cache).at, in_home(&cache.in_home)?)?;
+        }
+        Ok(())
+    }
+
+    async fn run(
+        &self,
+        dir: &Path,
+        history: &History,
+        script: &str,
+        online: bool,
+        stop: &CancellationToken,
+        progress: &impl Fn(Progress<'_>),
+    ) -> Result<u8> {
+        let host = &self.project.host;
+        let mut mounts = vec![metadata::mount(history)];
+        for volume in Volume::all(host, self.backend) {
+            mounts.push(volume.mount(dir, None)?);
+        }
+        let mut command = Command {
+            argv: shell(script),
+            ..Command::default()
+        };
+        let egress = online.then(|| Egress::new(&host.registries));
+        if let Some(egress) = &egress {
+            command.ports = egress.ports();
+            command
+                .env
+                .extend(Egress::variables().chain(host.registries.lent_variables.clone()));
+            // Mounted, not written, so that they cannot stay in the snapshot.
+            let lend = |(path, text): (_, &String)| {
+                Mount::new(Path::new(host::HOME).join(path), Source::File(text.clone()))
+            };
+            mounts.extend(host.registries.lent_files.iter().map(lend));
+        } else {
+            command = command.offline();
+        }
+        let mut process = self
+            .depot
+            .launcher
+            .spawn(&command.plan(host, mounts))
+            .await?;
+        let _serving = egress.map(|egress| egress.serve(std::mem::take(&mut process.listeners)));
+        match process
+            .finish(STEP_LIMIT, stop, |_, line| progress(Progress::Output(line)))
+            .await?
+        {
+            Exit::Code(code) => Ok(code),
+            Exit::TimedOut => Err(Error::TooSlow(script.into())),
+            Exit::Stopped => Err(Error::Stopped),
+        }
+    }
+
+    /// Undoes what `setup` and the build did to tracked files, so that checks run on exactly the
+    /// committed ones, and notes what they left untracked.
+    fn restore(&self, dir: &Path) -> Result<()> {
+        let (work, index) = (dir.join(volume::WORK), dir.join(INDEX));
+        let spent = self.depot.scratch.dir()?;
+        fs::rename(work.join(".git"), spent.path().join("git"))?;
+        let git = |line| self.project.repo.git_in(&work, &index, line);
+        let altered = git("diff-files -z --name-only --ignore-submodules").run()?;
+        git("checkout-index --force --index -z --stdin")
+            .input(altered)
+            .run()?;
+        let untracked = git("ls-files -z --others --directory --no-empty-directory").run()?;
+        fs::write(
+            dir.join(GENERATED),
+            bstr::concat(records(&untracked).map(literal_rule)),
+        )?;
+        Ok(())
+    }
+}
+
+/// An ignore rule that matches one path and no other.
+pub(super) fn literal_rule(path: &BStr) -> Vec<u8> {
+    let escape = |&byte: &u8| match byte {
+        b'\n' | b'\r' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', byte],
+        _ => vec![byte],
+    };
+    b"/".iter()
+        .copied()
+        .chain(path.iter().flat_map(escape))
+        .chain(*b"\n")
+        .collect()
+}
