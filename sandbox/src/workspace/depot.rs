@@ -85,6 +85,13 @@ impl Depot {
         })
     }
 
+    pub fn unsaved_names(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.root.join("workspaces"))?;
+        entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
     /// Finishes deleting, and makes new snapshots durable. For idle moments: it can be slow.
     pub fn tidy(&self) -> io::Result<()> {
         self.scratch.flush();

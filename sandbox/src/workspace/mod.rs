@@ -43,7 +43,7 @@ pub struct Recipe {
     pub setup: Option<String>,
     /// Warms the build's cache, without the network. It may fail: mending that can be the task.
     pub build: Option<String>,
-    /// The names of files, in any directory, after a change to which `setup` must run again.
+    /// Patterns, as in `.gitignore`, of the files after a change to which `setup` must run again.
     pub inputs: Vec<String>,
 }
 

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bstr::{BStr, ByteSlice};
 use fs_err as fs;
+use gix_ignore::Search;
+use gix_ignore::glob::pattern::Case;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -57,6 +59,10 @@ pub enum Progress<'a> {
 }
 
 impl Snapshot {
+    pub fn project(&self) -> &Project {
+        &self.project
+    }
+
     pub fn is_stale(&self) -> bool {
         self.distance > STALE_CHANGES
             || self
@@ -130,15 +136,12 @@ impl Request {
 
     fn find(&self) -> Result<Option<Snapshot>> {
         let (repo, key) = (&self.project.repo, self.key());
+        let inputs = self.project.recipe.inputs.iter().map(String::as_str);
+        let inputs = Search::from_overrides(inputs.chain([".gitattributes"]), Default::default());
         let is_input = |change: &Change| {
-            let name = change.path.rsplit_str("/").next().unwrap_or_default();
-            name == b".gitattributes"
-                || self
-                    .project
-                    .recipe
-                    .inputs
-                    .iter()
-                    .any(|input| input.as_bytes() == name)
+            let rule =
+                inputs.pattern_matching_relative_path(change.path.as_bstr(), None, Case::Sensitive);
+            rule.is_some() && !change.is_directory()
         };
         // The user's caches lie under a snapshot's own, and it is incomplete without them.
         let volumes = Volume::all(&self.project.host, self.backend);
