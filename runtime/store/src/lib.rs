@@ -1,0 +1,33 @@
+//! What Proctor remembers: each task's events in SQLite, and its transcript in a file.
+
+mod log;
+mod transcript;
+mod writer;
+
+use std::sync::Arc;
+
+pub use log::{Selection, Store};
+pub use transcript::{Cursor, Entry, Kind, Transcript, Transcripts};
+
+/// Cloneable, since one failed commit fails every write in its batch.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("the database was written by a newer Proctor; upgrade this one")]
+    TooNew,
+    #[error("cannot use the database: {0}")]
+    Database(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    fn from_any(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Database(error.into().into())
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::from_any(error)
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,153 @@
+//! Everything said in a task, one JSON entry to a line. Readers follow the file at their own pace,
+//! so a slow one never slows a worker.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use fs_err as fs;
+use jiff::Timestamp;
+use proctor_kernel::TaskId;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+/// Past this size a transcript takes only the supervisor's own entries.
+const SIZE_LIMIT: u64 = 64 << 20;
+const ENTRY_LIMIT: usize = 64 << 10;
+/// About how much one read returns.
+const PAGE: u64 = 256 << 10;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    pub kind: Kind,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// The supervisor says what it does or has found.
+    Stage,
+    /// A line from `setup` or the build.
+    Setup,
+    /// A line that the worker printed.
+    Output,
+    /// What an agent said.
+    Message,
+    ToolCall,
+    ToolResult,
+    /// A line from the checks.
+    Check,
+}
+
+/// How far a reader has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cursor(u64);
+
+#[derive(Debug)]
+pub struct Transcripts {
+    dir: PathBuf,
+    open: Mutex<HashMap<TaskId, Weak<Transcript>>>,
+}
+
+#[derive(Debug)]
+pub struct Transcript {
+    file: fs::File,
+    size: AtomicU64,
+    changed: watch::Sender<()>,
+}
+
+impl Transcripts {
+    pub fn open(dir: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&dir)?;
+        Ok(Self {
+            dir,
+            open: Mutex::default(),
+        })
+    }
+
+    /// Writers and readers of one task share one value, through which they wake each other.
+    pub fn of(&self, task: TaskId) -> io::Result<Arc<Transcript>> {
+        let mut open = self.open.lock().expect("nothing panics under this lock");
+        if let Some(transcript) = open.get(&task).and_then(Weak::upgrade) {
+            return Ok(transcript);
+        }
+        let file = fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.dir.join(format!("{task}.jsonl")))?;
+        let size = file.metadata()?.len().into();
+        let transcript = Arc::new(Transcript {
+            file,
+            size,
+            changed: watch::Sender::new(()),
+        });
+        open.retain(|_, transcript| transcript.strong_count() > 0);
+        open.insert(task, Arc::downgrade(&transcript));
+        Ok(transcript)
+    }
+}
+
+impl Transcript {
+    /// Never fails: a task does not end for want of a line of its log.
+    pub fn append(&self, kind: Kind, text: &str) {
+        let is_full = || self.size.load(Ordering::Relaxed) >= SIZE_LIMIT;
+        if kind != Kind::Stage && is_full() {
+            return;
+        }
+        let kept = &text[..text.floor_char_boundary(ENTRY_LIMIT)];
+        let text = if kept.len() < text.len() {
+            format!("{kept}…")
+        } else {
+            kept.to_owned()
+        };
+        let entry = Entry {
+            at: Timestamp::now(),
+            kind,
+            text,
+        };
+        let line = serde_json::to_string(&entry).expect("an entry is plain data") + "\n";
+        self.size.fetch_add(line.len() as u64, Ordering::Relaxed);
+        if let Err(error) = (&self.file).write_all(line.as_bytes()) {
+            tracing::warn!("{error}");
+        }
+        if kind != Kind::Stage && is_full() {
+            let limit = SIZE_LIMIT >> 20;
+            self.append(
+                Kind::Stage,
+                &format!("the transcript has reached {limit} MiB; further output is not kept"),
+            );
+        }
+        self.wake_readers();
+    }
+
+    pub fn wake_readers(&self) {
+        self.changed.send_replace(());
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub fn end(&self) -> Cursor {
+        Cursor(self.size.load(Ordering::Relaxed))
+    }
+
+    /// The next page of entries. It is empty when the reader has caught up.
+    pub fn read(&self, cursor: &mut Cursor) -> io::Result<Vec<Entry>> {
+        let mut file = BufReader::new(fs::File::open(self.file.path())?);
+        let page_end = file.seek(SeekFrom::Start(cursor.0))? + PAGE;
+        let (mut entries, mut line) = (Vec::new(), Vec::new());
+        while cursor.0 < page_end && file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n")
+        {
+            cursor.0 += line.len() as u64;
+            // A crash can leave half a line.
+            entries.extend(serde_json::from_slice::<Entry>(&line).ok());
+            line.clear();
+        }
+        Ok(entries)
+    }
+}
