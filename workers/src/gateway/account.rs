@@ -1,0 +1,205 @@
+//! The user's accounts with model providers: where they are, and the keys that pay for them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bstr::ByteSlice;
+use bytes::Bytes;
+use proctor_sandbox::Environment;
+use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::PORT;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provider {
+    Anthropic,
+    OpenAi,
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub provider: Provider,
+    base: Url,
+    key: SecretString,
+}
+
+#[derive(Debug)]
+pub struct Accounts {
+    accounts: BTreeMap<Provider, Account>,
+    caller: Environment,
+    /// Made on first use: loading certificates is slow, and many workers call no model.
+    client: OnceCell<Client>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadAccount {
+    #[error("{0} is not an http or https URL")]
+    Url(&'static str),
+    #[error("{0} holds characters that no key has")]
+    Key(&'static str),
+}
+
+impl Provider {
+    pub const ALL: [Self; 2] = [Self::Anthropic, Self::OpenAi];
+
+    pub fn key_variable(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_API_KEY",
+            Self::OpenAi => "OPENAI_API_KEY",
+        }
+    }
+
+    pub(super) fn url_variable(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_BASE_URL",
+            Self::OpenAi => "OPENAI_BASE_URL",
+        }
+    }
+
+    fn default_url(self) -> &'static str {
+        match self {
+            Self::Anthropic => "https://api.anthropic.com",
+            Self::OpenAi => "https://api.openai.com/v1",
+        }
+    }
+
+    /// OpenAI's SDKs expect the API's version in the base URL, and Anthropic's add it themselves.
+    fn base_path(self) -> &'static str {
+        match self {
+            Self::Anthropic => "",
+            Self::OpenAi => "/v1",
+        }
+    }
+
+    pub(crate) fn gateway_url(self) -> String {
+        format!("http://127.0.0.1:{PORT}{}", self.base_path())
+    }
+}
+
+impl Accounts {
+    /// Those of `providers` for which the caller has a key.
+    pub fn new(caller: &Environment, providers: &[Provider]) -> Result<Self, BadAccount> {
+        let mut accounts = BTreeMap::new();
+        for &provider in providers {
+            let Some(key) = caller
+                .get(provider.key_variable())
+                .map(str::trim)
+                .filter(|key| !key.is_empty())
+            else {
+                continue;
+            };
+            if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(BadAccount::Key(provider.key_variable()));
+            }
+            let base = Url::parse(
+                caller
+                    .get(provider.url_variable())
+                    .unwrap_or(provider.default_url()),
+            );
+            let base = base
+                .ok()
+                .filter(|base| matches!(base.scheme(), "http" | "https"));
+            let base = base.ok_or(BadAccount::Url(provider.url_variable()))?;
+            accounts.insert(
+                provider,
+                Account {
+                    provider,
+                    base,
+                    key: key.into(),
+                },
+            );
+        }
+        Ok(Self {
+            accounts,
+            caller: caller.clone(),
+            client: OnceCell::new(),
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Account> {
+        self.accounts.values()
+    }
+
+    pub(super) fn providers(&self) -> impl Iterator<Item = Provider> {
+        self.accounts.keys().copied()
+    }
+
+    pub(super) fn get(&self, provider: Provider) -> Option<&Account> {
+        self.accounts.get(&provider)
+    }
+
+    /// A client with the caller's proxy and certificates, not the supervisor's.
+    pub(super) async fn client(&self) -> Result<&Client, Box<dyn std::error::Error + Send + Sync>> {
+        let build = async || {
+            #[expect(
+                deprecated,
+                reason = "the other provider adds two minutes of C to every build"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            // A redirect would carry the key to another server.
+            let mut client = Client::builder()
+                .no_proxy()
+                .redirect(reqwest::redirect::Policy::none());
+            let setting = |name| self.caller.get_either_case(name);
+            let proxy = |name| setting(name).or(setting("all_proxy"));
+            let proxies = [
+                proxy("http_proxy").map(Proxy::http),
+                proxy("https_proxy").map(Proxy::https),
+            ];
+            for proxy in proxies.into_iter().flatten() {
+                client = client
+                    .proxy(proxy?.no_proxy(setting("no_proxy").and_then(NoProxy::from_string)));
+            }
+            for bundle in ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"]
+                .into_iter()
+                .filter_map(|name| self.caller.get(name))
+            {
+                client =
+                    client.tls_certs_merge(Certificate::from_pem_bundle(&fs_err::read(bundle)?)?);
+            }
+            Ok(client.build()?)
+        };
+        self.client.get_or_try_init(build).await
+    }
+}
+
+impl Account {
+    /// A request, with the key, for what the worker asked of the gateway at `path`.
+    pub(super) fn post(&self, client: &Client, path: &str, query: Option<&str>) -> RequestBuilder {
+        let mut url = self.base.clone();
+        let path = path.strip_prefix(self.provider.base_path()).unwrap_or(path);
+        url.set_path(&format!("{}{path}", self.base.path().trim_end_matches('/')));
+        url.set_query(self.base.query().or(query));
+        match self.provider {
+            Provider::Anthropic => client
+                .post(url)
+                .header("x-api-key", self.key.expose_secret()),
+            Provider::OpenAi => client.post(url).bearer_auth(self.key.expose_secret()),
+        }
+    }
+
+    /// Servers quote the key in their errors.
+    pub(super) fn redact(&self, reply: Bytes) -> Bytes {
+        let key = self.key.expose_secret();
+        // Local servers take any key, and people give them words such as "none".
+        if key.len() < 8 || !reply.contains_str(key) {
+            reply
+        } else {
+            reply.replace(key, "[key]").into()
+        }
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} at {}",
+            self.provider.key_variable(),
+            self.base.host_str().unwrap_or_default()
+        )
+    }
+}

@@ -1,0 +1,121 @@
+//! Who plays a role: Claude Code, Codex or any command, and the [`gateway`] that stands between
+//! each of them and its model.
+
+mod claude;
+mod codex;
+mod command;
+pub mod gateway;
+
+use std::path::PathBuf;
+
+use gateway::Provider;
+use proctor_agents::Brief;
+use proctor_sandbox::confine::Stream;
+use proctor_sandbox::workspace::Command;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Adapter {
+    Claude,
+    Codex,
+    /// A shell script.
+    Command(String),
+}
+
+/// What an adapter needs to start one attempt.
+#[derive(Debug, Clone, Copy)]
+pub struct Assignment<'a> {
+    pub brief: &'a Brief,
+    pub model: Option<&'a str>,
+    /// The text of the [guidance files](Adapter::guidance_files) that the project has.
+    pub guidance: Option<&'a str>,
+}
+
+/// Something that a worker reported. None of it is trusted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Activity {
+    Output(String),
+    Message(String),
+    ToolCall(String),
+    ToolResult(String),
+    /// It has given up, whatever its exit code will be.
+    Failure(String),
+}
+
+impl Adapter {
+    /// The program that must be on the caller's PATH.
+    pub fn program(&self) -> Option<&'static str> {
+        match self {
+            Self::Claude => Some(claude::PROGRAM),
+            Self::Codex => Some(codex::PROGRAM),
+            Self::Command(_) => None,
+        }
+    }
+
+    /// The provider that it cannot work without. A command gets each one that has a key.
+    pub fn provider(&self) -> Option<Provider> {
+        match self {
+            Self::Claude => Some(Provider::Anthropic),
+            Self::Codex => Some(Provider::OpenAi),
+            Self::Command(_) => None,
+        }
+    }
+
+    /// Files of notes for agents that this one would read, were its own configuration not off.
+    pub fn guidance_files(&self) -> &'static [&'static str] {
+        match self {
+            Self::Claude => &["CLAUDE.md", ".claude/CLAUDE.md"],
+            Self::Codex | Self::Command(_) => &[],
+        }
+    }
+
+    /// A program outside PATH that the sandbox must show.
+    pub fn script(&self) -> Option<PathBuf> {
+        match self {
+            Self::Command(script) => command::program(script),
+            Self::Claude | Self::Codex => None,
+        }
+    }
+
+    pub fn command(&self, assignment: Assignment<'_>) -> Command {
+        let mut command = match self {
+            Self::Claude => claude::command(assignment),
+            Self::Codex => codex::command(assignment),
+            Self::Command(script) => command::command(script, assignment),
+        };
+        let brief = assignment.brief;
+        command.env.extend([
+            ("PROCTOR_GOAL".into(), brief.goal.clone()),
+            ("PROCTOR_ROLE".into(), brief.role.name.into()),
+            ("PROCTOR_ATTEMPT".into(), brief.attempt.to_string()),
+        ]);
+        command
+    }
+
+    /// Reads one line of the worker's output.
+    pub fn read(&self, stream: Stream, line: &str) -> Vec<Activity> {
+        let event = || {
+            serde_json::from_str(line)
+                .ok()
+                .filter(serde_json::Value::is_object)
+        };
+        let activities = match (self, stream) {
+            (Self::Claude, Stream::Stdout) => event().map(|event| claude::read(&event)),
+            (Self::Codex, Stream::Stdout) => event().map(|event| codex::read(&event)),
+            _ => None,
+        };
+        activities.unwrap_or_else(|| vec![Activity::Output(line.to_owned())])
+    }
+}
+
+/// A field as text: a string as it is, anything else as JSON.
+fn text(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn items(list: &serde_json::Value) -> impl Iterator<Item = &serde_json::Value> {
+    list.as_array().into_iter().flatten()
+}
