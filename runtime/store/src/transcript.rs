@@ -44,7 +44,7 @@ pub enum Kind {
 }
 
 /// How far a reader has come.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor(u64);
 
 #[derive(Debug)]
@@ -58,6 +58,22 @@ pub struct Transcript {
     file: fs::File,
     size: AtomicU64,
     changed: watch::Sender<()>,
+}
+
+impl Entry {
+    pub fn now(kind: Kind, text: &str) -> Self {
+        let kept = &text[..text.floor_char_boundary(ENTRY_LIMIT)];
+        let text = if kept.len() < text.len() {
+            format!("{kept}…")
+        } else {
+            kept.to_owned()
+        };
+        Self {
+            at: Timestamp::now(),
+            kind,
+            text,
+        }
+    }
 }
 
 impl Transcripts {
@@ -98,17 +114,7 @@ impl Transcript {
         if kind != Kind::Stage && is_full() {
             return;
         }
-        let kept = &text[..text.floor_char_boundary(ENTRY_LIMIT)];
-        let text = if kept.len() < text.len() {
-            format!("{kept}…")
-        } else {
-            kept.to_owned()
-        };
-        let entry = Entry {
-            at: Timestamp::now(),
-            kind,
-            text,
-        };
+        let entry = Entry::now(kind, text);
         let line = serde_json::to_string(&entry).expect("an entry is plain data") + "\n";
         self.size.fetch_add(line.len() as u64, Ordering::Relaxed);
         if let Err(error) = (&self.file).write_all(line.as_bytes()) {

@@ -21,7 +21,7 @@ use std::path::PathBuf;
 pub use capture::Unsaved;
 pub use depot::{Backend, Depot};
 pub use overlay::{Command, Workspace};
-pub use scratch::ScratchDir;
+pub use scratch::{ScratchDir, remove_tree};
 pub use snapshot::{Progress, Snapshot};
 
 use crate::git::{self, Repo};

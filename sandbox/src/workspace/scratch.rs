@@ -38,7 +38,11 @@ impl Scratch {
         std::thread::spawn(move || queue.into_iter().for_each(Chore::perform));
         let this = Self { root, chores };
         for leftover in fs::read_dir(&this.root)? {
-            this.delete(leftover?.path());
+            // The user chooses where the depot is, and may have a `scratch` of their own there.
+            let leftover = leftover?;
+            if uuid::Uuid::try_parse_ascii(leftover.file_name().as_encoded_bytes()).is_ok() {
+                this.delete(leftover.path());
+            }
         }
         Ok(this)
     }
@@ -89,10 +93,7 @@ impl Chore {
     fn perform(self) {
         match self {
             Self::Delete(dir) if dir.exists() => {
-                // An overlay's work directory has mode 000, and Go's module cache is read-only.
-                let removed = fs::remove_dir_all(&dir)
-                    .or_else(|_| unlock(&dir).and(fs::remove_dir_all(&dir)));
-                if let Err(error) = removed {
+                if let Err(error) = remove_tree(&dir) {
                     tracing::warn!("{error}");
                 }
             }
@@ -100,6 +101,12 @@ impl Chore {
             Self::Report(done) => drop(done),
         }
     }
+}
+
+/// Removes a directory whatever its modes: an overlay's work directory has 000, and Go's module
+/// cache is read-only.
+pub fn remove_tree(dir: &Path) -> io::Result<()> {
+    fs::remove_dir_all(dir).or_else(|_| unlock(dir).and(fs::remove_dir_all(dir)))
 }
 
 fn unlock(dir: &Path) -> io::Result<()> {

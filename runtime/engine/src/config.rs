@@ -1,0 +1,229 @@
+//! The user's `config.toml` and a repository's `proctor.toml`. Both have the same form, but a
+//! repository is not trusted with some of the keys.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use proctor_kernel::Money;
+use proctor_sandbox::Environment;
+use proctor_sandbox::git::Tree;
+use proctor_workers::gateway::Price;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::Problem;
+
+pub(crate) const REPOSITORY_FILE: &str = "proctor.toml";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) setup: Option<String>,
+    pub(crate) build: Option<String>,
+    pub(crate) verify: Option<String>,
+    pub(crate) worker: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) attempts: Option<NonZeroU32>,
+    #[serde(deserialize_with = "duration")]
+    pub(crate) timeout: Option<Duration>,
+    #[serde(deserialize_with = "money")]
+    pub(crate) budget_usd: Option<Money>,
+    pub(crate) budget_tokens: Option<NonZeroU64>,
+
+    pub(crate) workers: BTreeMap<String, NamedWorker>,
+    pub(crate) prices: BTreeMap<String, Price>,
+    pub(crate) sandbox: Sandbox,
+    repositories: BTreeMap<PathBuf, Consent>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NamedWorker {
+    pub(crate) command: Option<String>,
+    /// `claude` or `codex`.
+    pub(crate) agent: Option<String>,
+    pub(crate) model: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Sandbox {
+    pub(crate) read: Vec<PathBuf>,
+}
+
+/// What the user lets into one repository's sandboxes.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Consent {
+    pub(crate) registry_credentials: bool,
+    pub(crate) worktreeinclude: bool,
+}
+
+impl Config {
+    pub(crate) fn user_file(caller: &Environment) -> Option<PathBuf> {
+        let dir = caller.get("PROCTOR_HOME").map(PathBuf::from);
+        let dir = dir.or_else(|| Some(caller.dir("XDG_CONFIG_HOME", ".config")?.join("proctor")));
+        Some(dir?.join("config.toml"))
+    }
+
+    pub(crate) fn of_user(caller: &Environment) -> Result<Self, Problem> {
+        let Some(file) = Self::user_file(caller) else {
+            return Ok(Self::default());
+        };
+        match fs_err::read(&file) {
+            Ok(bytes) => Self::parse(&file.display().to_string(), &bytes),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(Problem::invalid(error).hint("make the file readable, or remove it")),
+        }
+    }
+
+    pub(crate) fn of_repository(base: &mut Tree) -> Result<Self, Problem> {
+        let config = Self::parse(
+            REPOSITORY_FILE,
+            &base.file(REPOSITORY_FILE)?.unwrap_or_default(),
+        )?;
+        let users_own = [
+            ("workers", config.workers.is_empty()),
+            ("prices", config.prices.is_empty()),
+            ("sandbox", config.sandbox.read.is_empty()),
+            ("repositories", config.repositories.is_empty()),
+        ];
+        match users_own.into_iter().find(|(_, is_empty)| !is_empty) {
+            Some((table, _)) => Err(Problem::invalid(format!(
+                "{REPOSITORY_FILE}: a repository may not set `{table}`"
+            ))
+            .hint("move it to your own config.toml")),
+            None => Ok(config),
+        }
+    }
+
+    pub(crate) fn consent(&self, checkout: &Path, caller: &Environment) -> Consent {
+        let is_this = |path: &Path| {
+            caller
+                .expand(path)
+                .canonicalize()
+                .is_ok_and(|path| path == checkout)
+        };
+        self.repositories
+            .iter()
+            .find(|(path, _)| is_this(path))
+            .map(|(_, consent)| *consent)
+            .unwrap_or_default()
+    }
+
+    fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problem> {
+        let text = str::from_utf8(bytes).map_err(|_| {
+            Problem::invalid(format!("{file} is not UTF-8 text")).hint("save it as UTF-8")
+        })?;
+        toml::from_str(text).map_err(|error| {
+            let before = &bytes[..error.span().map_or(0, |span| span.start)];
+            let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+            let problem = |what: &str| Problem::invalid(format!("{file}, line {line}: {what}"));
+            // Serde names the key and then the valid ones, each in backquotes.
+            let mut quoted = error.message().split('`').skip(1).step_by(2);
+            match quoted
+                .next()
+                .filter(|_| error.message().starts_with("unknown field"))
+            {
+                Some(key) => {
+                    problem(&format!("unknown key `{key}`")).hint(did_you_mean(key, quoted))
+                }
+                None => problem(error.message()).hint(format!(
+                    "correct this line: {}",
+                    text.lines().nth(line - 1).unwrap_or_default().trim()
+                )),
+            }
+        })
+    }
+}
+
+pub(crate) fn did_you_mean<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> String {
+    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), name);
+    let nearest = valid.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    format!("did you mean `{}`?", nearest.unwrap_or_default())
+}
+
+/// Reads a time limit such as `90s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| !duration.is_zero());
+    duration.ok_or_else(|| format!("`{text}` is not a time limit such as 90s, 30m or 2h"))
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    parse_duration(
+        &value
+            .as_str()
+            .map_or_else(|| value.to_string(), String::from),
+    )
+    .map(Some)
+    .map_err(de::Error::custom)
+}
+
+fn money<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Money>, D::Error> {
+    let money = Money::from_usd(f64::deserialize(deserializer)?);
+    money
+        .map(Some)
+        .ok_or_else(|| de::Error::custom("a budget must be more than zero"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        for (text, message, hint) in [
+            (
+                "setup = 'a'\nverfy = 'b'",
+                "f, line 2: unknown key `verfy`",
+                "did you mean `verify`?",
+            ),
+            (
+                "\n[workers.a]\ncomand = 'b'",
+                "f, line 3: unknown key `comand`",
+                "did you mean `command`?",
+            ),
+            (
+                "[prices.m]\ninput = 1\nOutput = 2",
+                "f, line 3: unknown key `Output`",
+                "did you mean `output`?",
+            ),
+            (
+                "timeout = 30",
+                "f, line 1: `30` is not a time limit",
+                "timeout = 30",
+            ),
+            (
+                "budget_usd = -1",
+                "f, line 1: a budget must be more than zero",
+                "budget_usd = -1",
+            ),
+            ("é = 1\r\nverify = make", "f, line 1: ", "é = 1"),
+        ] {
+            let problem = Config::parse("f", text.as_bytes()).unwrap_err();
+            assert!(
+                problem.message.starts_with(message)
+                    && problem.hint.as_ref().unwrap().ends_with(hint),
+                "{problem:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let config = Config::parse(
+            "f",
+            "\u{feff}verify = 'make'  \r\nbudget_usd = 2\r\n".as_bytes(),
+        )
+        .unwrap();
+        assert_eq!(
+            (config.verify.as_deref(), config.budget_usd),
+            (Some("make"), Some(Money::dollars(2)))
+        );
+    }
+}

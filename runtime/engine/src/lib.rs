@@ -1,0 +1,45 @@
+//! The supervisor: it takes requests in, asks the kernel what to do, and does it.
+//!
+//! [`Engine`] is the one service layer. Every interface translates to it and renders its answers.
+
+mod activity;
+mod attempt;
+mod config;
+mod doctor;
+mod intake;
+mod land;
+mod problem;
+mod service;
+mod session;
+mod supervisor;
+mod worker;
+
+use std::path::PathBuf;
+
+pub use activity::{Activity, Busy};
+pub use config::parse_duration;
+pub use doctor::{Finding, Health};
+pub use intake::{BudgetRequest, Request};
+pub use land::Landed;
+pub use problem::{Problem, ProblemKind};
+use proctor_kernel::ObjectId;
+pub use proctor_sandbox::Environment;
+pub use proctor_sandbox::confine::{Launcher, serve_if_launcher};
+use proctor_sandbox::git::Oid;
+pub use proctor_sandbox::workspace::remove_tree;
+pub use service::{Engine, Since, Update};
+
+/// The shell that a request came from. Its PATH, configuration and keys are the ones used.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub cwd: PathBuf,
+    pub env: Environment,
+}
+
+fn oid(id: &ObjectId) -> Oid {
+    Oid::new(&id.0)
+}
+
+fn object_id(oid: &Oid) -> ObjectId {
+    ObjectId(oid.to_string())
+}

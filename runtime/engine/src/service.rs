@@ -1,0 +1,349 @@
+//! Everything that an operator can ask of the supervisor.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::Stream;
+use proctor_kernel::{Code, Command, Phase, Reason, Task, TaskId};
+use proctor_sandbox::blocking;
+use proctor_sandbox::confine::Launcher;
+use proctor_sandbox::git::Repo;
+use proctor_sandbox::workspace::Depot;
+use proctor_store::{Cursor, Entry, Kind, Selection, Store, Transcripts};
+use ractor::{Actor, ActorRef, RpcReplyPort};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::session::{Session, Site};
+use crate::supervisor::{Message, Supervisor, interruption, stored};
+use crate::{
+    Activity, BudgetRequest, Caller, Finding, Landed, Problem, Request, attempt, doctor, intake,
+    land, oid,
+};
+
+#[derive(Debug)]
+pub struct Engine {
+    site: Arc<Site>,
+    store: Store,
+    transcripts: Arc<Transcripts>,
+    supervisor: ActorRef<Message>,
+    running: Activity,
+    activity: Activity,
+    stopping: CancellationToken,
+}
+
+/// Where in a transcript to begin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Since {
+    Start,
+    Now,
+}
+
+#[derive(Debug, Clone)]
+pub enum Update {
+    Entries(Vec<Entry>),
+    Task(Box<Task>),
+}
+
+impl Engine {
+    /// Opens the state in `dir`, which no other process may be using, and brings to rest whatever
+    /// a crash left running.
+    #[tracing::instrument(name = "start_engine", skip_all)]
+    pub async fn start(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
+        let site = Arc::new(Site::new(dir.to_owned(), Depot::open(dir, launcher)?));
+        let store = Store::open(&dir.join("proctor.db"))?;
+        let transcripts = Arc::new(Transcripts::open(dir.join("transcripts"))?);
+        let (running, activity) = (Activity::default(), Activity::default());
+        let actor = Supervisor {
+            site: site.clone(),
+            store: store.clone(),
+            transcripts: transcripts.clone(),
+            activities: [running.clone(), activity.clone()],
+        };
+        let newest = store
+            .select(Selection::Newest {
+                repository: None,
+                limit: 1,
+            })
+            .await?;
+        let (supervisor, _) =
+            Actor::spawn(None, actor, newest.first().copied().unwrap_or(TaskId(0)))
+                .await
+                .map_err(Problem::internal)?;
+        let engine = Self {
+            site,
+            store,
+            transcripts,
+            supervisor,
+            running,
+            activity,
+            stopping: CancellationToken::new(),
+        };
+        engine.recover().await?;
+        Ok(engine)
+    }
+
+    async fn recover(&self) -> Result<(), Problem> {
+        for id in self.store.select(Selection::Running).await? {
+            self.decide(id, interruption(), None).await?;
+        }
+        self.running.idle().await;
+        let depot = &self.site.depot;
+        for (id, number) in depot
+            .unsaved_names()?
+            .iter()
+            .filter_map(|name| attempt::parse_workspace_name(name))
+        {
+            let attempts = self
+                .store
+                .task(id)
+                .await?
+                .map(|task| task.attempts)
+                .unwrap_or_default();
+            if attempts
+                .iter()
+                .any(|attempt| attempt.number == number && attempt.patch.is_some())
+            {
+                attempt::discard_workspace(depot, id, number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a task and sets it running.
+    pub async fn submit(&self, request: Request, caller: Caller) -> Result<Task, Problem> {
+        let site = self.site.clone();
+        let (admitted, backend) = tokio::join!(
+            blocking(move || intake::admit(&site, request, &caller)),
+            self.site.depot.backend()
+        );
+        let ((spec, session), _) = (admitted?, backend?);
+        self.ask(|reply| Message::Create(spec.into(), session.into(), reply))
+            .await
+    }
+
+    /// Lets a waiting task go on, with this caller's tools and keys.
+    pub async fn resume(
+        &self,
+        id: TaskId,
+        budget: BudgetRequest,
+        caller: Caller,
+    ) -> Result<Task, Problem> {
+        let (task, site) = (self.task(id).await?, self.site.clone());
+        let resume = Command::Resume(budget.over(task.spec.limits.budget)?);
+        // Asked first, so that a task that cannot go on is not blamed on a missing key.
+        drop(task.decide(resume.clone(), task.since)?);
+        let open = move || {
+            let (repo, user) = (
+                Repo::open(&task.spec.checkout, &caller.env)?,
+                Config::of_user(&caller.env)?,
+            );
+            Session::new(&site, &task.spec, repo, user, &caller.env)
+        };
+        let session = blocking(open).await?;
+        self.site.depot.backend().await?;
+        self.decide(id, resume, Some(session.into())).await
+    }
+
+    /// Returns at once. The task is cancelled when its work has been saved.
+    pub async fn cancel(&self, id: TaskId) -> Result<Task, Problem> {
+        self.decide(
+            id,
+            Command::Halt(Reason::new(Code::Cancelled, "cancelled by the user")),
+            None,
+        )
+        .await
+    }
+
+    pub async fn task(&self, id: TaskId) -> Result<Task, Problem> {
+        stored(&self.store, id).await
+    }
+
+    /// The newest tasks, oldest first: those of the caller's repository, if they are in one.
+    pub async fn list(&self, caller: Option<Caller>, limit: u32) -> Result<Vec<TaskId>, Problem> {
+        let repo =
+            blocking(move || caller.and_then(|caller| Repo::open(&caller.cwd, &caller.env).ok()))
+                .await;
+        let repository = repo.map(|repo| repo.common_dir().to_owned());
+        Ok(self
+            .store
+            .select(Selection::Newest { repository, limit })
+            .await?)
+    }
+
+    /// The transcript, and the task whenever it changes. The last item is always the task: at rest,
+    /// or without `wait`, as it is once the transcript so far has been read.
+    pub async fn follow(
+        &self,
+        id: TaskId,
+        since: Since,
+        wait: bool,
+    ) -> Result<impl Stream<Item = Result<Update, Problem>> + use<>, Problem> {
+        self.task(id).await?;
+        let (store, transcript) = (self.store.clone(), self.transcripts.of(id)?);
+        let mut cursor = if since == Since::Now {
+            transcript.end()
+        } else {
+            Cursor::default()
+        };
+        Ok(async_stream::try_stream! {
+            let (mut changes, mut shown) = (transcript.changes(), None);
+            loop {
+                let task = stored(&store, id).await?;
+                let end = transcript.end();
+                while cursor < end {
+                    let entries = transcript.read(&mut cursor)?;
+                    if entries.is_empty() {
+                        break;
+                    }
+                    yield Update::Entries(entries);
+                }
+                let is_last = !wait || !task.is_running();
+                if is_last || shown.as_ref() != Some(&task) {
+                    yield Update::Task(shown.insert(task).clone().into());
+                }
+                if is_last || changes.changed().await.is_err() {
+                    break;
+                }
+            }
+        })
+    }
+
+    /// The patch of one attempt, by default the newest that saved any work.
+    pub async fn diff(
+        &self,
+        id: TaskId,
+        number: Option<u32>,
+        caller: Caller,
+    ) -> Result<Vec<u8>, Problem> {
+        let task = self.task(id).await?;
+        let attempts = task
+            .attempts
+            .into_iter()
+            .rev()
+            .filter(|attempt| number.is_none_or(|number| number == attempt.number));
+        let which = number
+            .map(|number| format!(" from attempt {number}"))
+            .unwrap_or_default();
+        let none = || Problem::refused(format!("task {id} has no saved work{which}"));
+        let patch = attempts
+            .filter_map(|attempt| attempt.patch)
+            .next()
+            .ok_or_else(none)?;
+        blocking(move || {
+            let here = Repo::open(&caller.cwd, &caller.env)
+                .ok()
+                .filter(|repo| repo.common_dir() == task.spec.repository);
+            let repo = here.map_or_else(|| Repo::open(&task.spec.checkout, &caller.env), Ok)?;
+            Ok(repo.patch(&oid(&task.spec.base), &oid(&patch.commit))?)
+        })
+        .await
+    }
+
+    /// Brings a task's branch into the caller's current one. `stop` abandons a verification.
+    pub async fn land(
+        &self,
+        id: TaskId,
+        caller: Caller,
+        stop: &CancellationToken,
+        progress: impl Fn(Entry),
+    ) -> Result<Landed, Problem> {
+        let _busy = self.activity.begin();
+        let task = self.task(id).await?;
+        let Phase::Done { branch } = &task.phase else {
+            let problem = Problem::refused(format!(
+                "task {id} is {}, and only verified work lands",
+                task.phase.state()
+            ));
+            return Err(problem.hint(format!("`proctor show {id}` says why")));
+        };
+        let transcript = self.transcripts.of(id)?;
+        let say = |kind: Kind, text: &str| {
+            transcript.append(kind, text);
+            progress(Entry::now(kind, text));
+        };
+        let land::Arrival { landing, onto } =
+            land::land(&self.site, &task, branch, caller, stop, say).await?;
+        Ok(match landing {
+            Some(landing) => Landed {
+                task: self.decide(id, Command::Landed(landing), None).await?,
+                onto,
+                was_there_already: false,
+            },
+            None => Landed {
+                task,
+                onto,
+                was_there_already: true,
+            },
+        })
+    }
+
+    /// The paths that a run from HEAD leaves out. Unlike a run, this reads the whole checkout.
+    pub async fn uncommitted(&self, caller: Caller) -> Result<Vec<String>, Problem> {
+        Ok(blocking(move || {
+            Repo::open(&caller.cwd, &caller.env)?
+                .checkout()
+                .uncommitted()
+        })
+        .await?)
+    }
+
+    pub async fn diagnose(&self, caller: Caller) -> Vec<Finding> {
+        doctor::examine(self.site.clone(), caller).await
+    }
+
+    /// Running tasks count here. An interface adds its connections.
+    pub fn activity(&self) -> &Activity {
+        &self.activity
+    }
+
+    /// The chores that nobody should have to wait for.
+    pub async fn tidy(&self) {
+        self.site.refresh_stale_snapshots(&self.stopping).await;
+        let depot = self.site.depot.clone();
+        if let Err(error) = blocking(move || depot.tidy()).await {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// Stops every worker and saves its work. The tasks wait, and can be resumed.
+    pub async fn drain(&self) {
+        self.stopping.cancel();
+        let _ = self.supervisor.call(Message::Drain, None).await;
+        tokio::select! {
+            () = self.running.idle() => {}
+            () = self.failed() => {}
+        }
+    }
+
+    /// Returns only if the supervisor can no longer record what happens.
+    pub async fn failed(&self) {
+        let _ = self.supervisor.wait(None).await;
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.supervisor.get_status() == ractor::ActorStatus::Stopped
+    }
+
+    async fn decide(
+        &self,
+        id: TaskId,
+        command: Command,
+        session: Option<Arc<Session>>,
+    ) -> Result<Task, Problem> {
+        self.ask(|reply| Message::Decide(id, command.into(), session, Some(reply)))
+            .await
+    }
+
+    async fn ask(
+        &self,
+        message: impl FnOnce(RpcReplyPort<Result<Task, Problem>>) -> Message,
+    ) -> Result<Task, Problem> {
+        let gone = || Problem::internal("the supervisor has failed");
+        self.supervisor
+            .call(message, None)
+            .await
+            .map_err(|_| gone())?
+            .success_or_else(gone)?
+    }
+}
