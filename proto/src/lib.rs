@@ -1,0 +1,17 @@
+//! The `proctor.v1` gRPC interface, generated from the `.proto` files beside this crate.
+
+pub mod v1 {
+    tonic::include_proto!("proctor.v1");
+
+    /// A caller's environment holds keys.
+    impl std::fmt::Debug for Caller {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("Caller")
+                .field("cwd", &self.cwd)
+                .finish_non_exhaustive()
+        }
+    }
+}
+
+/// The metadata key under which an error says what to do about it.
+pub const HINT: &str = "proctor-hint-bin";

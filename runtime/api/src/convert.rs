@@ -1,0 +1,189 @@
+//! Between protobuf messages and the runtime's own types.
+
+use proctor_engine::{BudgetRequest, Caller, Finding, Health, Problem, ProblemKind};
+use proctor_kernel::{Attempt, Evidence, Outcome, Patch, Phase, Reason, Spend, Task, TaskId};
+use proctor_proto::v1;
+use proctor_store::{Entry, Kind};
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Status};
+
+pub(crate) fn status(problem: Problem) -> Status {
+    let code = match problem.kind {
+        ProblemKind::Invalid => Code::InvalidArgument,
+        ProblemKind::NotFound => Code::NotFound,
+        ProblemKind::Refused => Code::FailedPrecondition,
+        ProblemKind::Internal => Code::Internal,
+    };
+    // A status travels in headers, which clients cap at 8 KiB, and may triple as it is escaped.
+    let fitting = |text: &str| text[..text.floor_char_boundary(1500)].to_owned();
+    let mut status = Status::new(code, fitting(&problem.message));
+    if let Some(hint) = problem.hint {
+        status.metadata_mut().insert_bin(
+            proctor_proto::HINT,
+            MetadataValue::from_bytes(fitting(&hint).as_bytes()),
+        );
+    }
+    status
+}
+
+pub(crate) fn id(text: &str) -> Result<TaskId, Status> {
+    text.parse().map_err(|_| {
+        status(
+            Problem::invalid(format!("`{text}` is not a task's number"))
+                .hint("`proctor status` lists them"),
+        )
+    })
+}
+
+pub(crate) fn caller(caller: Option<v1::Caller>) -> Result<Caller, Status> {
+    let caller = caller.filter(|caller| caller.cwd.starts_with('/'));
+    let caller =
+        caller.ok_or_else(|| Status::invalid_argument("`caller` needs an absolute `cwd`"))?;
+    Ok(Caller {
+        cwd: caller.cwd.into(),
+        env: caller.env.into_iter().collect(),
+    })
+}
+
+pub(crate) fn budget(budget: Option<v1::Budget>) -> BudgetRequest {
+    let v1::Budget { usd, tokens } = budget.unwrap_or_default();
+    BudgetRequest { usd, tokens }
+}
+
+pub(crate) fn task(task: Task) -> v1::Task {
+    let (state, branch) = match &task.phase {
+        Phase::Running(_) => (v1::State::Running, None),
+        Phase::Waiting(_) => (v1::State::Waiting, None),
+        Phase::Done { branch } => (v1::State::Done, Some(branch.clone())),
+        Phase::Failed(_) => (v1::State::Failed, None),
+        Phase::Cancelled(_) => (v1::State::Cancelled, None),
+    };
+    let budget = task.spec.limits.budget;
+    v1::Task {
+        id: task.id.to_string(),
+        title: task.spec.title(),
+        state: state.into(),
+        reasons: task
+            .phase
+            .reason()
+            .cloned()
+            .map(reason)
+            .into_iter()
+            .collect(),
+        commit: branch
+            .as_ref()
+            .and(task.patch())
+            .map(|patch| patch.commit.to_string()),
+        branch,
+        spend: Some(spend(task.spend())),
+        budget: Some(v1::Budget {
+            usd: Some(budget.usd.usd()),
+            tokens: budget.tokens,
+        }),
+        goal: task.spec.goal,
+        checkout: task.spec.checkout.display().to_string(),
+        base: task.spec.base.0,
+        worker: task.spec.worker.name,
+        model: task.spec.worker.model,
+        verify: task.spec.checks.verify,
+        attempts: task.attempts.into_iter().map(attempt).collect(),
+        landing: task.landed.map(|landing| v1::Landing {
+            commit: landing.commit.0,
+            evidence: landing.evidence.map(evidence),
+        }),
+        created_ms: task.created.as_millisecond(),
+        since_ms: task.since.as_millisecond(),
+    }
+}
+
+fn attempt(attempt: Attempt) -> v1::Attempt {
+    v1::Attempt {
+        number: attempt.number,
+        patch: attempt.patch.map(patch),
+        claim: attempt.claim,
+        evidence: attempt.evidence.map(evidence),
+        failure: attempt.failure.map(reason),
+        spend: Some(spend(attempt.spend)),
+    }
+}
+
+fn patch(patch: Patch) -> v1::Patch {
+    v1::Patch {
+        commit: patch.commit.0,
+        r#ref: patch.reference,
+        files_changed: patch.files_changed,
+        lines_added: patch.lines_added,
+        lines_removed: patch.lines_removed,
+        files: patch
+            .files
+            .into_iter()
+            .map(|file| v1::FileChange {
+                path: file.path,
+                added: file.added,
+                removed: file.removed,
+            })
+            .collect(),
+    }
+}
+
+fn evidence(evidence: Evidence) -> v1::Evidence {
+    v1::Evidence {
+        tree: evidence.tree.0,
+        base: evidence.base.0,
+        command: evidence.command,
+        passed: evidence.outcome == Outcome::Passed,
+        exit_code: match evidence.outcome {
+            Outcome::Passed => Some(0),
+            Outcome::Failed { code } => Some(code.into()),
+            Outcome::TimedOut => None,
+        },
+        duration_ms: evidence.duration.as_millis() as u64,
+        output: evidence.output,
+    }
+}
+
+fn reason(reason: Reason) -> v1::Reason {
+    v1::Reason {
+        code: reason.code.to_string(),
+        message: reason.message,
+    }
+}
+
+fn spend(spend: Spend) -> v1::Spend {
+    v1::Spend {
+        tokens: spend.tokens,
+        usd: spend.usd.usd(),
+        estimated: spend.estimated,
+    }
+}
+
+pub(crate) fn entry(entry: Entry) -> v1::Entry {
+    let kind = match entry.kind {
+        Kind::Stage => v1::EntryKind::Stage,
+        Kind::Setup => v1::EntryKind::Setup,
+        Kind::Output => v1::EntryKind::Output,
+        Kind::Message => v1::EntryKind::Message,
+        Kind::ToolCall => v1::EntryKind::ToolCall,
+        Kind::ToolResult => v1::EntryKind::ToolResult,
+        Kind::Check => v1::EntryKind::Check,
+    };
+    v1::Entry {
+        at_ms: entry.at.as_millisecond(),
+        kind: kind.into(),
+        text: entry.text,
+    }
+}
+
+pub(crate) fn finding(finding: Finding) -> v1::Finding {
+    let health = match finding.health {
+        Health::Good => v1::Health::Good,
+        Health::Limited => v1::Health::Limited,
+        Health::Broken => v1::Health::Broken,
+    };
+    v1::Finding {
+        subject: finding.subject.into(),
+        health: health.into(),
+        detail: finding.detail,
+        hint: finding.hint,
+    }
+}

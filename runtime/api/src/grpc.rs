@@ -1,0 +1,287 @@
+//! `proctor.v1.SupervisorService`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use proctor_engine::{Engine, Landed, Since, Update};
+use proctor_proto::v1::supervisor_service_server::{SupervisorService, SupervisorServiceServer};
+use proctor_proto::v1::{self, follow_response, land_response};
+use tokio::net::UnixListener;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use crate::convert::{self, status};
+use crate::socket::Connection;
+
+const DIFF_PIECE: usize = 1 << 20;
+const LISTED_PATHS: usize = 100;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Serves until `close` completes and the calls under way have ended. A client's request to stop
+/// cancels `stop`.
+pub async fn serve(
+    engine: Arc<Engine>,
+    listener: UnixListener,
+    stop: CancellationToken,
+    close: impl Future<Output = ()>,
+) -> Result<(), tonic::transport::Error> {
+    let activity = engine.activity().clone();
+    let connections = UnixListenerStream::new(listener).map_ok(move |stream| Connection {
+        stream,
+        _busy: activity.begin(),
+    });
+    let service = SupervisorServiceServer::new(Service { engine, stop });
+    tonic::transport::Server::builder()
+        .serve_with_incoming_shutdown(service, connections, close)
+        .await
+}
+
+struct Service {
+    engine: Arc<Engine>,
+    stop: CancellationToken,
+}
+
+fn task(
+    result: Result<proctor_kernel::Task, proctor_engine::Problem>,
+) -> Result<Option<v1::Task>, Status> {
+    result.map(convert::task).map(Some).map_err(status)
+}
+
+#[tonic::async_trait]
+impl SupervisorService for Service {
+    type ListTasksStream = Replies<v1::ListTasksResponse>;
+    type FollowStream = Replies<v1::FollowResponse>;
+    type DiffStream = Replies<v1::DiffResponse>;
+    type LandStream = Replies<v1::LandResponse>;
+
+    async fn ping(&self, _: Request<v1::PingRequest>) -> Reply<v1::PingResponse> {
+        Ok(v1::PingResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+        }
+        .into())
+    }
+
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::SubmitRequest {
+            caller,
+            goal,
+            worker,
+            command,
+            model,
+            verify,
+            base,
+            dirty,
+            cold,
+            attempts,
+            timeout_ms,
+            budget,
+        } = request.into_inner();
+        let (timeout, budget) = (
+            timeout_ms.map(Duration::from_millis),
+            convert::budget(budget),
+        );
+        let request = proctor_engine::Request {
+            goal,
+            worker,
+            command,
+            model,
+            verify,
+            base,
+            dirty,
+            cold,
+            attempts,
+            timeout,
+            budget,
+        };
+        Ok(v1::SubmitResponse {
+            task: task(self.engine.submit(request, convert::caller(caller)?).await)?,
+        }
+        .into())
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::ResumeResponse> {
+        let v1::ResumeRequest { caller, id, budget } = request.into_inner();
+        let resumed = self.engine.resume(
+            convert::id(&id)?,
+            convert::budget(budget),
+            convert::caller(caller)?,
+        );
+        Ok(v1::ResumeResponse {
+            task: task(resumed.await)?,
+        }
+        .into())
+    }
+
+    async fn cancel(&self, request: Request<v1::CancelRequest>) -> Reply<v1::CancelResponse> {
+        Ok(v1::CancelResponse {
+            task: task(
+                self.engine
+                    .cancel(convert::id(&request.get_ref().id)?)
+                    .await,
+            )?,
+        }
+        .into())
+    }
+
+    async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::GetTaskResponse> {
+        Ok(v1::GetTaskResponse {
+            task: task(self.engine.task(convert::id(&request.get_ref().id)?).await)?,
+        }
+        .into())
+    }
+
+    async fn list_tasks(
+        &self,
+        request: Request<v1::ListTasksRequest>,
+    ) -> Reply<Self::ListTasksStream> {
+        let v1::ListTasksRequest { caller, limit } = request.into_inner();
+        let caller = caller
+            .map(|caller| convert::caller(Some(caller)))
+            .transpose()?;
+        let ids = self
+            .engine
+            .list(caller, limit.unwrap_or(u32::MAX))
+            .await
+            .map_err(status)?;
+        let engine = self.engine.clone();
+        let read = move |id| {
+            let engine = engine.clone();
+            async move {
+                Ok(v1::ListTasksResponse {
+                    task: task(engine.task(id).await)?,
+                })
+            }
+        };
+        Ok(stream::iter(ids).then(read).boxed().into())
+    }
+
+    async fn follow(&self, request: Request<v1::FollowRequest>) -> Reply<Self::FollowStream> {
+        let v1::FollowRequest {
+            id,
+            from_start,
+            wait,
+        } = request.into_inner();
+        let since = if from_start { Since::Start } else { Since::Now };
+        let updates = self
+            .engine
+            .follow(convert::id(&id)?, since, wait)
+            .await
+            .map_err(status)?;
+        let updates = updates.map_err(status).map_ok(|update| match update {
+            Update::Task(task) => follow_response::Update::Task(convert::task(*task).into()),
+            Update::Entries(entries) => {
+                follow_response::Update::Entries(follow_response::Entries {
+                    entries: entries.into_iter().map(convert::entry).collect(),
+                })
+            }
+        });
+        Ok(updates
+            .map_ok(|update| v1::FollowResponse {
+                update: Some(update),
+            })
+            .boxed()
+            .into())
+    }
+
+    async fn diff(&self, request: Request<v1::DiffRequest>) -> Reply<Self::DiffStream> {
+        let v1::DiffRequest {
+            caller,
+            id,
+            attempt,
+        } = request.into_inner();
+        let patch = self
+            .engine
+            .diff(convert::id(&id)?, attempt, convert::caller(caller)?)
+            .await
+            .map_err(status)?;
+        let pieces: Vec<_> = patch
+            .chunks(DIFF_PIECE)
+            .map(|piece| Ok(v1::DiffResponse { data: piece.into() }))
+            .collect();
+        Ok(stream::iter(pieces).boxed().into())
+    }
+
+    /// Landing runs as a task of its own, so that a client who hangs up cannot cut it short
+    /// between moving the branch and recording that.
+    async fn land(&self, request: Request<v1::LandRequest>) -> Reply<Self::LandStream> {
+        let v1::LandRequest { caller, id } = request.into_inner();
+        let (id, caller, engine) = (
+            convert::id(&id)?,
+            convert::caller(caller)?,
+            self.engine.clone(),
+        );
+        let (updates, received) = mpsc::unbounded_channel();
+        let stop = self.stop.child_token();
+        let on_hang_up = stop.clone().drop_guard();
+        tokio::spawn(async move {
+            let progress =
+                |entry| drop(updates.send(Ok(land_response::Update::Entry(convert::entry(entry)))));
+            let landed = engine.land(id, caller, &stop, progress).await.map(
+                |Landed {
+                     task,
+                     onto,
+                     was_there_already,
+                 }| {
+                    land_response::Update::Landed(
+                        land_response::Landed {
+                            task: Some(convert::task(task)),
+                            onto,
+                            was_there_already,
+                        }
+                        .into(),
+                    )
+                },
+            );
+            drop(updates.send(landed.map_err(status)));
+        });
+        let respond = move |update| {
+            let _held = &on_hang_up;
+            v1::LandResponse {
+                update: Some(update),
+            }
+        };
+        Ok(UnboundedReceiverStream::new(received)
+            .map_ok(respond)
+            .boxed()
+            .into())
+    }
+
+    async fn list_uncommitted(
+        &self,
+        request: Request<v1::ListUncommittedRequest>,
+    ) -> Reply<v1::ListUncommittedResponse> {
+        let paths = self
+            .engine
+            .uncommitted(convert::caller(request.into_inner().caller)?)
+            .await
+            .map_err(status)?;
+        Ok(v1::ListUncommittedResponse {
+            count: paths.len() as u64,
+            paths: paths.into_iter().take(LISTED_PATHS).collect(),
+        }
+        .into())
+    }
+
+    async fn diagnose(&self, request: Request<v1::DiagnoseRequest>) -> Reply<v1::DiagnoseResponse> {
+        let findings = self
+            .engine
+            .diagnose(convert::caller(request.into_inner().caller)?)
+            .await;
+        Ok(v1::DiagnoseResponse {
+            findings: findings.into_iter().map(convert::finding).collect(),
+        }
+        .into())
+    }
+
+    async fn stop(&self, _: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {
+        self.stop.cancel();
+        Ok(v1::StopResponse {}.into())
+    }
+}
