@@ -1,0 +1,21 @@
+#!/bin/sh
+# shellcheck source-path=SCRIPTDIR
+. ./cart.sh
+
+status=0
+expect() {
+    wanted=$1
+    shift
+    got=$(total "$@")
+    if [ "$got" = "$wanted" ]; then
+        echo "ok: total $* is $wanted"
+    else
+        echo "FAILED: total $* is $got, not $wanted"
+        status=1
+    fi
+}
+
+expect 0 0 0
+expect 5 5
+expect 12 3 4 5
+exit "$status"

@@ -1,0 +1,171 @@
+//! A connection to the supervisor, which is started if none runs.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use proctor_api::Client;
+use proctor_engine::Environment;
+use proctor_proto::v1;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::commands::serve;
+use crate::failure::{Failure, Result};
+use crate::state_dir::StateDir;
+
+/// How long another supervisor may take to start, or to get out of the way.
+const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const POLL: Duration = Duration::from_millis(5);
+/// All that a supervisor inherits. Keys come with each request, and are not in its environment.
+const INHERITED: [&str; 5] = [
+    "PATH",
+    "HOME",
+    "XDG_CONFIG_HOME",
+    "GIT_CONFIG_GLOBAL",
+    "PROCTOR_LOG",
+];
+
+/// The shell that the user typed a command in.
+#[derive(Debug, Clone)]
+pub(crate) struct Shell {
+    pub(crate) cwd: PathBuf,
+    pub(crate) env: Environment,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Supervisor {
+    pub(crate) rpc: Client,
+    pub(crate) caller: Option<v1::Caller>,
+}
+
+impl Shell {
+    pub(crate) fn current() -> Result<Self> {
+        let lost = |error| {
+            Failure::new(format!("cannot find the current directory: {error}")).not_started()
+        };
+        Ok(Self {
+            cwd: std::env::current_dir().map_err(lost)?,
+            env: Environment::current(),
+        })
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Supervisor> {
+        let state = StateDir::of(&self.env)?;
+        let started = Instant::now();
+        let (rpc, running) = loop {
+            if let Some(connected) = reach(&state).await {
+                break connected;
+            }
+            if started.elapsed() > PATIENCE {
+                let hint = format!("see {}", state.log_file().display());
+                return Err(Failure::new("a supervisor is running but does not answer")
+                    .hint(hint)
+                    .not_started());
+            }
+            if !self
+                .start_supervisor(&state)
+                .await
+                .map_err(Failure::not_started)?
+            {
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        if running.version != env!("CARGO_PKG_VERSION") {
+            let failure = Failure::new(format!(
+                "the running supervisor is version {}",
+                running.version
+            ));
+            return Err(failure
+                .hint("`proctor stop` saves its work and ends it")
+                .not_started());
+        }
+        let mut caller = v1::Caller {
+            cwd: self.cwd.display().to_string(),
+            env: self
+                .env
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        };
+        // It may be relative to this shell's directory.
+        caller.env.entry("PROCTOR_HOME".into()).and_modify(|dir| {
+            if !dir.is_empty() {
+                *dir = state.path().display().to_string();
+            }
+        });
+        Ok(Supervisor {
+            rpc,
+            caller: Some(caller),
+        })
+    }
+
+    /// Returns false if another supervisor is in the way.
+    async fn start_supervisor(&self, state: &StateDir) -> Result<bool> {
+        let mut supervisor = tokio::process::Command::new(std::env::current_exe()?)
+            .args(["serve", "--background"])
+            .env_clear()
+            .envs(self.env.iter().filter(|(name, _)| INHERITED.contains(name)))
+            .env("PROCTOR_HOME", state.path())
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut lines = BufReader::new(
+            supervisor
+                .stderr
+                .take()
+                .ok_or(io::Error::other("no pipe"))?,
+        )
+        .lines();
+        let mut complaint = String::new();
+        while let Some(line) = lines.next_line().await? {
+            if line.starts_with(serve::READY) {
+                return Ok(true);
+            }
+            complaint.extend(["\n  ", line.trim_start_matches("error: ")]);
+        }
+        if supervisor.wait().await?.success() {
+            return Ok(false);
+        }
+        Err(
+            Failure::new(format!("cannot start the supervisor{complaint}"))
+                .hint(format!("its state is in {}", state.path().display())),
+        )
+    }
+}
+
+/// Once a supervisor has answered, the open connection keeps it from exiting for idleness.
+pub(crate) async fn reach(state: &StateDir) -> Option<(Client, v1::PingResponse)> {
+    let mut rpc = state.socket().ok()?.connect().await.ok()?;
+    let running = rpc.ping(v1::PingRequest {}).await.ok()?.into_inner();
+    Some((rpc, running))
+}
+
+impl Supervisor {
+    pub(crate) async fn task(&mut self, id: &str) -> Result<v1::Task> {
+        Ok(self
+            .rpc
+            .get_task(v1::GetTaskRequest { id: id.into() })
+            .await?
+            .into_inner()
+            .task
+            .unwrap_or_default())
+    }
+
+    pub(crate) async fn resume(&mut self, id: &str, budget: v1::Budget) -> Result<v1::Task> {
+        let request = v1::ResumeRequest {
+            caller: self.caller.clone(),
+            id: id.into(),
+            budget: Some(budget),
+        };
+        Ok(self
+            .rpc
+            .resume(request)
+            .await?
+            .into_inner()
+            .task
+            .unwrap_or_default())
+    }
+}

@@ -1,0 +1,57 @@
+//! One file for each subcommand.
+
+mod cancel;
+mod demo;
+mod diff;
+mod doctor;
+mod land;
+mod logs;
+mod retry;
+mod run;
+pub(crate) mod serve;
+mod show;
+mod status;
+mod stop;
+mod wait;
+
+use crate::client::Shell;
+use crate::failure::Result;
+use crate::terminal::Format;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    Run(run::Run),
+    Wait(wait::Wait),
+    Status(status::Status),
+    Show(show::Show),
+    Diff(diff::Diff),
+    Logs(logs::Logs),
+    Land(land::Land),
+    Cancel(cancel::Cancel),
+    Retry(retry::Retry),
+    Serve(serve::Serve),
+    Stop(stop::Stop),
+    Doctor(doctor::Doctor),
+    Demo(demo::Demo),
+}
+
+impl Command {
+    pub(crate) async fn execute(self, format: Format) -> Result {
+        let shell = &Shell::current()?;
+        match self {
+            Self::Run(command) => command.execute(shell, format).await,
+            Self::Wait(command) => command.execute(shell, format).await,
+            Self::Status(command) => command.execute(shell, format).await,
+            Self::Show(command) => command.execute(shell, format).await,
+            Self::Diff(command) => command.execute(shell, format).await,
+            Self::Logs(command) => command.execute(shell, format).await,
+            Self::Land(command) => command.execute(shell, format).await,
+            Self::Cancel(command) => command.execute(shell, format).await,
+            Self::Retry(command) => command.execute(shell, format).await,
+            Self::Serve(command) => command.execute(shell).await,
+            Self::Stop(command) => command.execute(shell).await,
+            Self::Doctor(command) => command.execute(shell, format).await,
+            Self::Demo(command) => command.execute(shell, format).await,
+        }
+    }
+}

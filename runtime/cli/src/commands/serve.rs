@@ -1,0 +1,133 @@
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use proctor_engine::{Engine, Launcher};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::prelude::*;
+
+use crate::client::{POLL, Shell};
+use crate::failure::{Failure, Result};
+use crate::state_dir::StateDir;
+use crate::terminal;
+
+/// How the line begins that says the supervisor is ready.
+pub(crate) const READY: &str = "listening";
+/// How long a supervisor stays idle before it does its chores and, in the background, exits.
+const LINGER: Duration = Duration::from_secs(2);
+/// How long clients get to hear the last of their tasks.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Run the supervisor in the foreground
+///
+/// You need not: any command starts one in the background, which exits when it has nothing to do.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Serve {
+    #[arg(long, hide = true)]
+    background: bool,
+}
+
+impl Serve {
+    pub(super) async fn execute(self, shell: &Shell) -> Result {
+        if self.background {
+            // Out of reach of the terminal's Ctrl-C.
+            rustix::process::setsid().map_err(std::io::Error::from)?;
+        }
+        let state = StateDir::of(&shell.env)?;
+        let started = Instant::now();
+        let lock = loop {
+            match state.try_lock()? {
+                Some(lock) => break lock,
+                None if self.background => return Ok(ExitCode::SUCCESS),
+                None if started.elapsed() < LINGER * 2 => tokio::time::sleep(POLL).await,
+                None => {
+                    return Err(Failure::new("a supervisor is already running")
+                        .hint("`proctor stop` ends it")
+                        .not_started());
+                }
+            }
+        };
+        // Held until the process is gone.
+        std::mem::forget(lock);
+
+        let level = shell
+            .env
+            .get("PROCTOR_LOG")
+            .and_then(|level| level.parse().ok())
+            .unwrap_or(LevelFilter::WARN);
+        let log = tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_span_events(FmtSpan::CLOSE);
+        tracing_subscriber::registry()
+            .with(log)
+            .with(Targets::new().with_target("proctor", level))
+            .init();
+
+        let socket = state.socket()?;
+        let result = self.supervise(&state, socket.listen()?).await;
+        socket.remove();
+        result
+    }
+
+    async fn supervise(&self, state: &StateDir, listener: tokio::net::UnixListener) -> Result {
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
+        let engine = Engine::start(state.path(), Launcher::this_program()).await;
+        let engine = Arc::new(engine.map_err(|problem| Failure::from(problem).not_started())?);
+        terminal::tell(format_args!("{READY} in {}", state.path().display()));
+        if self.background {
+            let log = fs_err::OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(state.log_file())?;
+            rustix::stdio::dup2_stderr(log.file()).map_err(std::io::Error::from)?;
+        }
+
+        let (stop, closed) = (CancellationToken::new(), CancellationToken::new());
+        let life = async {
+            tokio::select! {
+                () = self.do_chores(&engine) => {}
+                () = stop.cancelled() => {}
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+                () = engine.failed() => {}
+            }
+            stop.cancel();
+            engine.drain().await;
+            closed.cancel();
+        };
+        let overdue = async {
+            closed.cancelled().await;
+            tokio::time::sleep(FAREWELL).await;
+        };
+        tokio::select! {
+            served = proctor_api::serve(engine.clone(), listener, stop.clone(), life) => served.map_err(Failure::new)?,
+            () = overdue => {}
+        }
+        if engine.has_failed() {
+            return Err(
+                Failure::new("the supervisor could not write to its database")
+                    .hint("free some disk space; no work is lost"),
+            );
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Returns when a supervisor in the background has nothing left to do.
+    async fn do_chores(&self, engine: &Engine) {
+        let activity = engine.activity();
+        loop {
+            activity.idle_for(LINGER).await;
+            engine.tidy().await;
+            if self.background && activity.is_idle() {
+                return;
+            }
+            activity.busy().await;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+use std::process::ExitCode;
+
+use futures_util::TryStreamExt;
+use proctor_proto::v1::{self, State, Task};
+
+use crate::client::Shell;
+use crate::failure::Result;
+use crate::terminal::{self, Format, first_line, inert};
+use crate::{json, report};
+
+const TABLE_ROWS: u32 = 50;
+
+/// List this repository's tasks
+#[derive(Debug, clap::Args)]
+pub(crate) struct Status {
+    /// List those of every repository
+    #[arg(long)]
+    all: bool,
+    /// List only the newest N [default: 50, or all with --json]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+}
+
+impl Status {
+    pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
+        let mut supervisor = shell.connect().await?;
+        let limit = self
+            .limit
+            .or((format == Format::Text).then_some(TABLE_ROWS));
+        let request = v1::ListTasksRequest {
+            caller: supervisor.caller.filter(|_| !self.all),
+            limit,
+        };
+        let listed = supervisor.rpc.list_tasks(request).await?.into_inner();
+        let tasks: Vec<_> = listed
+            .map_ok(|response| response.task.unwrap_or_default())
+            .try_collect()
+            .await?;
+        match format {
+            Format::Json => terminal::print(json::result(&tasks))?,
+            Format::Text if tasks.is_empty() => {
+                terminal::print("no tasks yet; start one with: proctor run \"<goal>\"")?
+            }
+            Format::Text => {
+                terminal::print(format_args!(
+                    "{:>5}  {:<9}  {:>8}  {:>4}  TITLE",
+                    "ID", "STATE", "COST", "AGE"
+                ))?;
+                tasks.iter().map(row).try_for_each(terminal::print)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn row(task: &Task) -> String {
+    let age = match jiff::Timestamp::now()
+        .duration_since(json::time(task.created_ms))
+        .as_secs()
+    {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..86400 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86400),
+    };
+    let remark = match (task.state(), task.reasons.first()) {
+        (State::Done, _) if task.landing.is_some() => "landed".into(),
+        (State::Done, _) => task.branch.clone().unwrap_or_default(),
+        (_, Some(reason)) => inert(first_line(&reason.message)),
+        (_, None) => format!("attempt {}", task.attempts.len()),
+    };
+    let (cost, remark) = (
+        report::dollars(task.spend.unwrap_or_default()),
+        console::truncate_str(&remark, 60, "…"),
+    );
+    let remark = console::style(format!("({remark})")).dim();
+    format!(
+        "{:>5}  {:<9}  {cost:>8}  {age:>4}  {} {remark}",
+        task.id,
+        report::state(task),
+        inert(&task.title)
+    )
+}

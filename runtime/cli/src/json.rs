@@ -1,0 +1,108 @@
+//! The JSON that scripts read. Fields may be added, but never renamed or removed.
+
+use jiff::Timestamp;
+use proctor_proto::v1::{Attempt, Entry, Evidence, Reason, Spend, Task};
+use serde_json::{Value, json};
+
+pub(crate) fn result(tasks: &[Task]) -> Value {
+    let candidate = tasks
+        .iter()
+        .flat_map(|task| &task.attempts)
+        .flat_map(|attempt| &attempt.evidence)
+        .count();
+    let integration = tasks
+        .iter()
+        .flat_map(|task| &task.landing)
+        .flat_map(|landing| &landing.evidence)
+        .count();
+    json!({
+        "tasks": tasks.iter().map(task).collect::<Value>(),
+        "verifier_runs": {"candidate": candidate, "integration": integration},
+    })
+}
+
+pub(crate) fn entry(entry: &Entry) -> Value {
+    json!({"at": time(entry.at_ms), "kind": name(entry.kind().as_str_name(), "ENTRY_KIND_"), "text": entry.text})
+}
+
+pub(crate) fn state(task: &Task) -> String {
+    name(task.state().as_str_name(), "STATE_")
+}
+
+/// A protobuf enum's value, as users know it.
+pub(crate) fn name(value: &str, prefix: &str) -> String {
+    value.trim_start_matches(prefix).to_lowercase()
+}
+
+pub(crate) fn time(milliseconds: i64) -> Timestamp {
+    Timestamp::from_millisecond(milliseconds).unwrap_or_default()
+}
+
+fn task(task: &Task) -> Value {
+    let budget = task.budget.unwrap_or_default();
+    json!({
+        "id": task.id,
+        "name": null,
+        "title": task.title,
+        "state": state(task),
+        "branch": task.branch,
+        "commit": task.commit,
+        "reasons": task.reasons.iter().map(reason).collect::<Value>(),
+        "attempts": task.attempts.iter().map(attempt).collect::<Value>(),
+        "spend": spend(task.spend),
+        "budget": {"usd": budget.usd, "tokens": budget.tokens},
+        "goal": task.goal,
+        "checkout": task.checkout,
+        "base": task.base,
+        "worker": task.worker,
+        "model": task.model,
+        "verify": task.verify,
+        "landed": task.landing.as_ref().map(|landing| &landing.commit),
+        "created": time(task.created_ms),
+    })
+}
+
+fn attempt(attempt: &Attempt) -> Value {
+    let patch = attempt.patch.as_ref();
+    let files = patch.into_iter().flat_map(|patch| &patch.files);
+    json!({
+        "number": attempt.number,
+        "ref": patch.map(|patch| &patch.r#ref),
+        "commit": patch.map(|patch| &patch.commit),
+        "files_changed": patch.map_or(0, |patch| patch.files_changed),
+        "files": files.map(|file| json!({"path": file.path, "added": file.added, "removed": file.removed})).collect::<Value>(),
+        "claim": attempt.claim,
+        "evidence": attempt.evidence.as_ref().map(evidence),
+        "failure": attempt.failure.as_ref().map(reason),
+        "spend": spend(attempt.spend),
+    })
+}
+
+fn evidence(evidence: &Evidence) -> Value {
+    let Evidence {
+        tree,
+        base,
+        command,
+        passed,
+        exit_code,
+        duration_ms,
+        output,
+    } = evidence;
+    json!({
+        "tree": tree, "base": base, "command": command, "passed": passed,
+        "exit_code": exit_code, "duration_ms": duration_ms, "output": output,
+    })
+}
+
+fn reason(reason: &Reason) -> Value {
+    json!({"code": reason.code, "message": reason.message})
+}
+
+fn spend(spend: Option<Spend>) -> Value {
+    let Spend {
+        tokens,
+        usd,
+        estimated,
+    } = spend.unwrap_or_default();
+    json!({"tokens": tokens, "usd": usd, "estimated": estimated})
+}

@@ -1,0 +1,53 @@
+//! Writing for people: results to stdout, everything else to stderr.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+pub(crate) fn print(result: impl Display) -> io::Result<()> {
+    write(format!("{result}\n").as_bytes())
+}
+
+/// A reader that has had enough, as `head` does, is not an error.
+pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+pub(crate) fn tell(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Text from a worker or a repository, without anything that a terminal would act on.
+pub(crate) fn inert(text: &str) -> String {
+    let acts = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    console::strip_ansi_codes(text)
+        .replace("\r\n", "\n")
+        .replace(acts, "\u{fffd}")
+}
+
+pub(crate) fn first_line(text: &str) -> &str {
+    text.trim_start_matches('\n')
+        .lines()
+        .next()
+        .unwrap_or_default()
+}
+
+pub(crate) fn plural(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
+}
