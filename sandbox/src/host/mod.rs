@@ -129,7 +129,8 @@ impl Host {
                 env.insert(variable.into(), dir.display().to_string());
             }
         }
-        let fingerprint = format!("{env:?} {:?} {:?}", registries.files, toolchains(caller));
+        let settings = (&env, &registries.files, access.registry_credentials);
+        let fingerprint = format!("{settings:?} {:?}", toolchains(caller));
 
         if let Some(base) = caller
             .dir("PYTHONUSERBASE", ".local")
