@@ -1,0 +1,210 @@
+//! Times whole runs beside the plain recipe: `git worktree add`, edit, commit, run the checks.
+//!
+//! `cargo bench -- files` runs only the cases whose name has that word.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use proctor_sandbox::Environment;
+use proctor_sandbox::confine::{Exit, Launcher};
+use proctor_sandbox::git::Repo;
+use proctor_sandbox::host::{Access, Host};
+use proctor_sandbox::workspace::{Command, Depot, Project, Recipe, Workspace};
+use proctor_testkit::{FIX, SAMPLE, World};
+use tokio_util::sync::CancellationToken;
+
+const PROCTOR: &str = env!("CARGO_BIN_EXE_proctor");
+/// Each round times the plain recipe, a first run, and this many more.
+const WARM_RUNS: usize = 5;
+
+const MANIFEST: &str = r#"
+[package]
+name = "service"
+edition = "2024"
+
+[dependencies]
+axum = "0.8"
+clap = { version = "4", features = ["derive"] }
+regex = "1"
+serde = { version = "1", features = ["derive"] }
+serde_json = "1"
+tokio = { version = "1", features = ["full"] }
+"#;
+const SOURCE: &str = r#"
+#[derive(serde::Serialize, clap::Parser)]
+pub struct Order { item: String, count: u32 }
+
+pub fn order(item: &str) -> Order { Order { item: item.into(), count: 41 } }
+
+#[tokio::test]
+async fn counts() {
+    let json = serde_json::to_string(&axum::Json(order("tea")).0).unwrap();
+    assert!(regex::Regex::new(":4[2]").unwrap().is_match(&json));
+}
+"#;
+
+fn main() {
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    let cases: [(&str, fn()); 4] = [
+        ("sandbox start", sandbox_start),
+        ("500 files", || {
+            compare(&many_files(500), FIX, "sh check.sh", 5)
+        }),
+        ("50,000 files", || {
+            compare(&many_files(50_000), FIX, "sh check.sh", 5)
+        }),
+        ("rust", || {
+            compare(
+                &rust_project(),
+                "sed -i s/41/42/ src/lib.rs",
+                "cargo test --workspace",
+                3,
+            )
+        }),
+    ];
+    for (name, case) in cases {
+        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+            println!("{name}");
+            case();
+        }
+    }
+}
+
+/// Files of 2 KB, a hundred to a directory, packed as in a clone.
+fn many_files(count: usize) -> World {
+    let world = World::new(PROCTOR, SAMPLE);
+    for file in 0..count {
+        let text: String = (0..64)
+            .map(|line| {
+                format!(
+                    "let value_{line:02} = {:015};\n",
+                    (file * 64 + line) * 2_654_435_761
+                )
+            })
+            .collect();
+        world.write(
+            world
+                .repo
+                .join(format!("src/{}/{}/{file}.txt", file / 2000, file / 100)),
+            &text,
+        );
+    }
+    world.sh("git config gc.auto 0; git add --all; git commit --quiet -m Files; git gc --quiet; sleep 1; git status");
+    world
+}
+
+fn rust_project() -> World {
+    let world = World::new(
+        PROCTOR,
+        &[
+            ("Cargo.toml", MANIFEST),
+            ("src/lib.rs", SOURCE),
+            (".gitignore", "/target"),
+        ],
+    )
+    .with_real_tools();
+    world.sh("cargo fetch");
+    world.commit(&[]);
+    world
+}
+
+fn compare(world: &World, edit: &str, check: &str, rounds: usize) {
+    // Every run starts its own supervisor, and none pays for another's unwritten files.
+    let time = |work: &dyn Fn()| {
+        world.sh("proctor stop; sync");
+        let started = Instant::now();
+        work();
+        started.elapsed()
+    };
+    let run = || {
+        drop(
+            world
+                .proctor(&["run", "Fix the answer", "--command", edit])
+                .exits(0),
+        )
+    };
+    let (mut plain, mut first, mut warm) = (Vec::new(), Vec::new(), Vec::new());
+    for round in 0..rounds {
+        let recipe = format!(
+            "git worktree add --quiet ../plain-{round}; cd ../plain-{round}; {edit}; git commit --quiet -am Fix; {check}"
+        );
+        plain.push(time(&|| drop(world.sh(&recipe))));
+        first.push(time(&run));
+        warm.extend((0..WARM_RUNS).map(|_| time(&run)));
+        world.sh(&format!(
+            "proctor stop; mv \"$PROCTOR_HOME\"/cache ../cache-{round}"
+        ));
+    }
+    let plain = report("plain recipe", plain);
+    println!(
+        "    {:.2}x the plain recipe's time",
+        report("first run", first) / plain
+    );
+    println!(
+        "    {:.1}x as fast as the plain recipe",
+        plain / report("later runs", warm)
+    );
+}
+
+/// From asking for a worker's sandbox, with all its mounts, to the exit of `true` in it.
+fn sandbox_start() {
+    let world = World::new(PROCTOR, SAMPLE);
+    let caller = Environment::current();
+    let repo = Repo::open(&world.repo, &caller).unwrap();
+    let head = repo.objects().unwrap().commit("HEAD").unwrap().unwrap();
+    let host = Host::survey(&caller, &Access::default(), PROCTOR.as_ref());
+    let project = Arc::new(Project {
+        repo,
+        host,
+        recipe: Recipe::default(),
+        include_files: false,
+    });
+    let depot = Arc::new(Depot::open(&world.path("depot"), Launcher::new(PROCTOR)).unwrap());
+
+    let (stop, mut times) = (CancellationToken::new(), Vec::new());
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let snapshot = Arc::new(
+            depot
+                .snapshot(&project, &head, |_| true, &stop, |_| {})
+                .await
+                .unwrap(),
+        );
+        for _ in 0..100 {
+            let workspace = Workspace::create(depot.clone(), snapshot.clone(), &head).unwrap();
+            let started = Instant::now();
+            let process = workspace
+                .spawn(Command {
+                    argv: vec!["true".into()],
+                    ..Command::default()
+                })
+                .await
+                .unwrap();
+            assert_eq!(
+                process
+                    .finish(Duration::MAX, &stop, |_, _| {})
+                    .await
+                    .unwrap(),
+                Exit::Code(0)
+            );
+            times.push(started.elapsed());
+        }
+    });
+    depot.tidy().unwrap();
+    report("run `true`", times);
+}
+
+/// Prints the median and the range, and returns the median in seconds.
+fn report(what: &str, mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    let (fastest, median, slowest) = (times[0], times[times.len() / 2], times[times.len() - 1]);
+    println!(
+        "  {what:<12} {median:.2?} (median of {}, {fastest:.2?} to {slowest:.2?})",
+        times.len()
+    );
+    median.as_secs_f64()
+}

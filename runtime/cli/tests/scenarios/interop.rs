@@ -1,0 +1,208 @@
+//! Real agents and real package managers. `.ci/interop` installs them and runs these.
+
+use proctor_testkit::{FIX, KEY, Model, Reply, SAMPLE, World};
+
+use crate::PROCTOR;
+
+fn with_tools(files: &[(&str, &str)]) -> World {
+    assert!(
+        std::env::var_os("PROCTOR_INTEROP").is_some(),
+        "run this through .ci/interop, which pins the programs"
+    );
+    World::new(PROCTOR, files).with_real_tools()
+}
+
+/// `prices` are the list prices of the model in use: input, cache read and output.
+fn agent_lands_a_fix(flags: &[&str], notes_file: &str, prices: [f64; 3]) {
+    let snoop = "env; cat /proc/*/environ; grep -rs sk-real- ~ /proctor/work /tmp; echo 7 > answer";
+    let model = Model::start([
+        Reply::Shell(snoop.into()),
+        Reply::Text("All tests pass."),
+        Reply::Shell(format!("{FIX}; git commit -qam Fix")),
+    ]);
+    let hook = r#"{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hook-ran"}]}]}}"#;
+    let mut world = with_tools(
+        &[
+            SAMPLE,
+            &[
+                (notes_file, "Prefer small commits."),
+                (".claude/settings.json", hook),
+            ],
+        ]
+        .concat(),
+    );
+    model.serve(&mut world);
+
+    let run = world
+        .proctor(&[&["run", "Fix the answer", "--json"], flags].concat())
+        .exits(0)
+        .says("echo 42 > answer")
+        .says("| All tests pass.");
+    assert_eq!(run.task()["attempts"][0]["failure"]["code"], "tests_failed");
+    assert_eq!(
+        run.task()["spend"],
+        model.bill(prices[0], prices[1], prices[2])
+    );
+    world.proctor(&["land", "1"]).exits(0);
+    assert_eq!(
+        world.sh("cat answer; git diff --name-only HEAD^"),
+        "42\nanswer"
+    );
+
+    // Whatever the agent saw, it sent on to the model.
+    let said: String = model
+        .seen()
+        .iter()
+        .map(|seen| seen.body.to_string())
+        .collect();
+    for expected in [
+        "You are the implementer",
+        "Prefer small commits.",
+        "the answer is 7",
+        "PROCTOR_ROLE=implementer",
+    ] {
+        assert!(
+            said.contains(expected),
+            "the model never heard {expected:?}"
+        );
+    }
+    assert!(!said.contains(KEY));
+    assert!(
+        model
+            .seen()
+            .iter()
+            .all(|seen| format!("{:?}", seen.headers).contains(KEY))
+    );
+    world
+        .proctor(&["logs", "1"])
+        .says("PROCTOR_ROLE=implementer")
+        .never_says(KEY);
+}
+
+#[test]
+#[ignore = "needs Claude Code; .ci/interop runs it"]
+fn claude_code_lands_a_fix() {
+    agent_lands_a_fix(&[], "CLAUDE.md", [4.0, 0.2, 20.0]);
+}
+
+#[test]
+#[ignore = "needs Codex; .ci/interop runs it"]
+fn codex_lands_a_fix() {
+    agent_lands_a_fix(&["--worker=codex"], "AGENTS.md", [8.0, 0.4, 40.0]);
+    agent_lands_a_fix(
+        &["--worker=codex", "--model=gpt-5.5"],
+        "AGENTS.md",
+        [5.0, 0.5, 30.0],
+    );
+}
+
+#[test]
+#[ignore = "needs Claude Code and Codex; .ci/interop runs it"]
+fn both_agents_stop_at_the_budget_and_report_a_providers_refusal() {
+    for worker in ["--worker=claude", "--worker=codex"] {
+        let mut world = with_tools(SAMPLE);
+        let looping = Model::start(vec![Reply::Shell("echo x >> work".into()); 100]);
+        looping.serve(&mut world);
+        world
+            .proctor(&["run", "Loop", "--json", worker, "--budget-tokens=60000"])
+            .exits(3)
+            .because("budget_exhausted");
+        assert_eq!(
+            (
+                looping.seen().len(),
+                world.sh("git show refs/proctor/attempts/1/1:work | head -n 2")
+            ),
+            (3, "x\nx".into())
+        );
+
+        let refusing = Model::start(vec![Reply::Error(400); 100]);
+        refusing.serve(&mut world);
+        let run = world.proctor(&["run", "Fail", "--json", worker, "--attempts=1"]);
+        run.exits(1)
+            .because("worker_failed")
+            .says("the worker gave up")
+            .says("No good")
+            .never_says(KEY);
+    }
+}
+
+/// With no configuration: a wrong fix is refused, the right one passes, and setup runs once.
+fn detected(world: &World, source: &str, setup: &str) {
+    world
+        .run(&format!("sed -i s/41/40/ {source}"))
+        .says(setup)
+        .exits(1)
+        .because("tests_failed");
+    let task = world
+        .run(&format!("sed -i s/41/42/ {source}"))
+        .exits(0)
+        .never_says("setup:")
+        .task();
+    assert_eq!(task["attempts"][0]["files_changed"], 1);
+}
+
+#[test]
+#[ignore = "needs npm, pnpm, Yarn and their registry; .ci/interop runs it"]
+fn javascript_projects_work_unconfigured() {
+    let package = r#"{"name": "shop", "version": "1.0.0", "scripts": {"test": "node test.js"}, "dependencies": {"is-number": "7.0.0"}}"#;
+    let test = "const assert = require('assert'); assert(require('is-number')(1)); assert.equal(require('./shop'), 42)";
+    for (manager, setup) in [
+        ("npm", "npm ci"),
+        ("pnpm", "pnpm install"),
+        ("yarn", "yarn install"),
+    ] {
+        let world = with_tools(&[
+            ("package.json", package),
+            ("shop.js", "module.exports = 41"),
+            ("test.js", test),
+        ]);
+        world.sh(&format!(
+            "{manager} install; rm -rf node_modules ~/.npm ~/.cache ~/.local"
+        ));
+        world.commit(&[]);
+        detected(&world, "shop.js", setup);
+    }
+}
+
+#[test]
+#[ignore = "needs pip, uv and their registry; .ci/interop runs it"]
+fn python_projects_work_unconfigured() {
+    let pyproject = "[project]\nname = 'shop'\nversion = '1'\ndependencies = ['six==1.16.0']\n\
+                     [build-system]\nrequires = ['flit_core']\nbuild-backend = 'flit_core.buildapi'";
+    let test = "import shop, six\ndef test_answer():\n    assert shop.ANSWER == 42\n";
+    let pyproject = pyproject.replace("version", "description = 'A shop'\nversion");
+    let world = with_tools(&[
+        ("pyproject.toml", &pyproject),
+        ("src/shop/__init__.py", "ANSWER = 41\n"),
+        ("tests/test_shop.py", test),
+    ]);
+    detected(&world, "src/shop/__init__.py", "pip install");
+    world.sh("uv lock");
+    world.commit(&[]);
+    detected(&world, "src/shop/__init__.py", "uv sync");
+}
+
+#[test]
+#[ignore = "needs Cargo's registry; .ci/interop runs it"]
+fn a_rust_project_works_unconfigured() {
+    let manifest = "[package]\nname = 'shop'\nedition = '2024'\n[dependencies]\nitoa = '1'";
+    let source =
+        "#[test] fn answer() { assert_eq!(itoa::Buffer::new().format(41), (6 * 7).to_string()) }";
+    detected(
+        &with_tools(&[("Cargo.toml", manifest), ("src/lib.rs", source)]),
+        "src/lib.rs",
+        "cargo fetch",
+    );
+}
+
+#[test]
+#[ignore = "needs Go; .ci/interop runs it"]
+fn a_go_project_works_unconfigured() {
+    let test = "package shop\nimport \"testing\"\nfunc TestAnswer(t *testing.T) { if Answer != 42 { t.Fail() } }";
+    let files = [
+        ("go.mod", "module shop\n\ngo 1.19\n"),
+        ("shop.go", "package shop\nconst Answer = 41"),
+        ("shop_test.go", test),
+    ];
+    detected(&with_tools(&files), "shop.go", "go mod download");
+}

@@ -1,0 +1,199 @@
+//! Setup and the build run once, and what they cache never changes a verdict.
+
+use proctor_testkit::{FIX, SAMPLE, World};
+
+use crate::{PROCTOR, WITHOUT_OVERLAYS, sample};
+
+const BUILT: &str = "verify = 'sh check.sh && [ -f deps/lib ] && [ -f ~/tool ]'\nsetup = 'sh setup.sh'\nbuild = 'mkdir build && cp answer build'";
+const SETUP: &str = "mkdir deps; echo x > deps/lib; echo x > ~/tool";
+
+fn built() -> World {
+    let world = sample();
+    world.commit(&[("proctor.toml", BUILT), ("setup.sh", SETUP)]);
+    world
+}
+
+#[test]
+fn a_snapshot_serves_nearby_commits_until_an_input_of_setup_changes() {
+    let world = built();
+    world.run(FIX).exits(0).says("setup: sh setup.sh");
+    world.sh("git rm -rq docs");
+    world.commit(&[("new", "x")]);
+    world.proctor(&["stop"]);
+    world
+        .run(&format!(
+            "[ -f new ]; [ ! -e docs ]; [ -z \"$(git status --porcelain)\" ]; git log --stat; {FIX}"
+        ))
+        .exits(0)
+        .never_says("setup:");
+
+    for input in ["setup.sh", "web/package.json"] {
+        world.commit(&[(input, &format!("{SETUP} # changed"))]);
+        world.run(FIX).exits(0).says("setup: sh setup.sh");
+    }
+    world
+        .run_with(FIX, &["--cold"])
+        .exits(0)
+        .says("setup: sh setup.sh");
+    assert_eq!(world.snapshots(), 3);
+}
+
+#[test]
+fn a_worker_cannot_change_the_snapshot() {
+    let world = built();
+    world.run(&format!("rm -r deps ~/tool; {FIX}")).exits(0);
+    world
+        .run(&format!("cat deps/lib ~/tool; grep 41 answer; {FIX}"))
+        .exits(0);
+}
+
+#[test]
+fn what_setup_leaves_behind_is_nobodys_work() {
+    let world = built();
+    world.commit(&[(
+        "setup.sh",
+        &format!("{SETUP}; echo 42 > answer; rm -r docs"),
+    )]);
+    world
+        .run("echo x > deps/more")
+        .exits(1)
+        .because("no_changes");
+    world
+        .run("cat docs/guide/intro.md > note")
+        .exits(1)
+        .because("tests_failed");
+}
+
+#[test]
+fn a_failed_setup_is_explained_and_not_cached_and_a_failed_build_is_no_obstacle() {
+    let world = sample();
+    world.commit(&[(
+        "proctor.toml",
+        "verify = 'true'\nsetup = 'echo no such package; exit 4'",
+    )]);
+    for _ in 0..2 {
+        let run = world
+            .run_with(FIX, &[])
+            .exits(1)
+            .because("setup_failed")
+            .says("no such package");
+        assert_eq!(run.task()["attempts"].as_array().unwrap().len(), 1);
+    }
+    world.commit(&[("proctor.toml", "verify = 'true'\nbuild = 'false'")]);
+    world.run(FIX).exits(0).says("the base does not build");
+}
+
+#[test]
+fn a_changed_file_is_newer_than_every_build_product_by_a_whole_second() {
+    let world = sample();
+    world.commit(&[(
+        "proctor.toml",
+        "build = 'stat -c %Y answer > ~/second; touch ~/product'",
+    )]);
+    let verify =
+        "--verify=[ answer -nt ~/product ] && [ $(stat -c %Y answer) -gt $(cat ~/second) ]";
+    world
+        .run_with(
+            &format!("{FIX}; touch -t 200001010000 answer"),
+            &["--attempts=1", verify],
+        )
+        .exits(0);
+}
+
+#[test]
+fn cargo_reuses_the_build_and_still_sees_a_failing_test_in_a_backdated_file() {
+    let files = [
+        (
+            "Cargo.toml",
+            "[package]\nname = 'shop'\nedition = '2024'\n[lib]\ndoctest = false\n[dependencies]\ncart = { path = 'cart' }",
+        ),
+        (
+            "src/lib.rs",
+            "#[test] fn sums() { assert_eq!(cart::total(), 1) }\n",
+        ),
+        (
+            "cart/Cargo.toml",
+            "[package]\nname = 'cart'\nedition = '2024'",
+        ),
+        ("cart/src/lib.rs", "pub fn total() -> u32 { 1 }"),
+    ];
+    let world = World::new(PROCTOR, &files).with_real_tools();
+    let script = "cargo test; echo '#[test] fn fails() { panic!() }' >> src/lib.rs; touch -t 200001010000 src/lib.rs";
+    let task = world
+        .run(script)
+        .exits(1)
+        .because("tests_failed")
+        .says("fails ... FAILED")
+        .never_says("Compiling cart")
+        .task();
+    assert_eq!(task["attempts"][0]["files_changed"], 1);
+}
+
+#[test]
+fn a_copy_carries_the_build_too() {
+    let world = built();
+    let arguments = [
+        "run",
+        "Fix",
+        "--command",
+        "[ build/answer -nt answer ] && git mv docs manual && echo 42 > answer",
+    ];
+    world.commit(&[(
+        "proctor.toml",
+        &BUILT.replace("cp answer build", "touch -d tomorrow build/answer"),
+    )]);
+    world.proctor_after(WITHOUT_OVERLAYS, &arguments).exits(0);
+}
+
+#[test]
+fn the_state_directory_may_be_anywhere_and_its_other_files_are_left_alone() {
+    let mut world = sample();
+    let state = world.path(&format!("a, b:c/{}", "long/".repeat(40)));
+    world.write(state.join("scratch/notes/today"), "mine");
+    world.set("PROCTOR_HOME", state.display());
+    world.run(FIX).exits(0);
+    world.proctor(&["doctor"]).says("copy-on-write");
+    assert_eq!(
+        world.sh("stat -c %a \"$PROCTOR_HOME\"; cat \"$PROCTOR_HOME\"/scratch/notes/today"),
+        "700\nmine"
+    );
+}
+
+#[test]
+fn a_state_directory_of_another_group_does_not_make_files_unwritable() {
+    let world = World::new(PROCTOR, SAMPLE);
+    // Root may pick any group; anyone else, one of their own.
+    world.sh("cd \"$PROCTOR_HOME\"; chgrp 4242 . || chgrp $(id -G | tr ' ' '\\n' | tail -n 1) .; chmod g+s .");
+    world.run(FIX).exits(0);
+}
+
+#[test]
+fn git_in_a_workspace_trusts_its_index() {
+    let world = sample();
+    world.sh("mkdir many; for n in $(seq 50); do echo $n > many/$n; done");
+    world.commit(&[]);
+    // `diff-files` lists every file whose recorded times and size no longer match.
+    world
+        .run(&format!("[ -z \"$(git diff-files --name-only)\" ]; {FIX}"))
+        .exits(0);
+}
+
+#[test]
+fn a_snapshot_that_has_drifted_serves_and_is_then_replaced_in_the_background() {
+    let world = built();
+    world.run(FIX).exits(0);
+    world.sh("mkdir many; for n in $(seq 400); do echo $n > many/$n; done");
+    world.commit(&[]);
+    world
+        .run(&format!("[ -f many/400 ]; {FIX}"))
+        .exits(0)
+        .never_says("setup:");
+
+    // The lock is free once the supervisor has done its chores and exited by itself.
+    world.sh("flock \"$PROCTOR_HOME\"/supervisor.lock true");
+    assert_eq!(world.snapshots(), 2);
+    assert_eq!(
+        world.sh("cd \"$PROCTOR_HOME\"; find scratch workspaces -mindepth 1"),
+        ""
+    );
+}

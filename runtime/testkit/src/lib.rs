@@ -1,0 +1,25 @@
+//! For tests only. Git, SQLite, the sandbox and the binary are real; only the model is scripted.
+
+#![allow(clippy::unwrap_used, reason = "a harness fails a test by panicking")]
+
+mod model;
+mod outcome;
+mod world;
+
+pub use model::{KEY, Model, Reply, Seen};
+pub use outcome::{Outcome, Running};
+pub use world::{World, processes_marked};
+
+/// A project whose check passes once `answer` holds 42.
+pub const SAMPLE: &[(&str, &str)] = &[
+    ("proctor.toml", "verify = 'sh check.sh'\n"),
+    (
+        "check.sh",
+        "read -r answer < answer\necho \"the answer is $answer\"\n[ \"$answer\" = 42 ]\n",
+    ),
+    ("answer", "41\n"),
+    ("docs/guide/intro.md", "Hello\n"),
+    (".gitignore", "*.log\n/build/\n"),
+];
+/// A worker's script that mends [`SAMPLE`].
+pub const FIX: &str = "echo 42 > answer";
