@@ -16,7 +16,7 @@ use proctor_testkit::{FIX, SAMPLE, World};
 use tokio_util::sync::CancellationToken;
 
 const PROCTOR: &str = env!("CARGO_BIN_EXE_proctor");
-/// Each round times the plain recipe, a first run, and this many more.
+/// Each round times the plain recipe, a first run, this many more, and as many after a new commit.
 const WARM_RUNS: usize = 5;
 
 const MANIFEST: &str = r#"
@@ -128,7 +128,7 @@ fn compare(world: &World, edit: &str, check: &str, rounds: usize) {
                 .exits(0),
         )
     };
-    let (mut plain, mut first, mut warm) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut plain, mut first, mut warm, mut moved] = [const { Vec::new() }; 4];
     for round in 0..rounds {
         let recipe = format!(
             "git worktree add --quiet ../plain-{round}; cd ../plain-{round}; {edit}; git commit --quiet -am Fix; {check}"
@@ -136,6 +136,8 @@ fn compare(world: &World, edit: &str, check: &str, rounds: usize) {
         plain.push(time(&|| drop(world.sh(&recipe))));
         first.push(time(&run));
         warm.extend((0..WARM_RUNS).map(|_| time(&run)));
+        world.commit(&[("NEWS", &round.to_string())]);
+        moved.extend((0..WARM_RUNS).map(|_| time(&run)));
         world.sh(&format!(
             "proctor stop; mv \"$PROCTOR_HOME\"/cache ../cache-{round}"
         ));
@@ -145,10 +147,12 @@ fn compare(world: &World, edit: &str, check: &str, rounds: usize) {
         "    {:.2}x the plain recipe's time",
         report("first run", first) / plain
     );
-    println!(
-        "    {:.1}x as fast as the plain recipe",
-        plain / report("later runs", warm)
-    );
+    for (what, times) in [("later runs", warm), ("HEAD moved", moved)] {
+        println!(
+            "    {:.1}x as fast as the plain recipe",
+            plain / report(what, times)
+        );
+    }
 }
 
 /// From asking for a worker's sandbox, with all its mounts, to the exit of `true` in it.

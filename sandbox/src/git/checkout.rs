@@ -48,6 +48,7 @@ impl Checkout<'_> {
         let status = self
             .0
             .git("status --porcelain -z --no-renames --untracked-files=normal")
+            .at_low_priority()
             .run()?;
         Ok(records(&status)
             .filter_map(|record| Some(record.get(3..)?.as_bstr().to_string()))

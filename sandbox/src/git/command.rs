@@ -1,38 +1,71 @@
 //! One invocation of git.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
+use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 
 use bstr::{BStr, ByteSlice};
+use rustix::process::{Pid, setpriority_process};
 
 use super::{Error, Oid, Result};
 
+/// The niceness of work that must not hold up a run.
+const LOW_PRIORITY: i32 = 10;
+
 #[derive(Debug)]
 pub(crate) struct Git {
-    name: &'static str,
     command: Command,
+    line: &'static str,
+    arguments: Vec<OsString>,
     input: Vec<u8>,
+    yields: bool,
 }
 
 impl Git {
-    /// `command` holds git's own options; `line` is the subcommand with its fixed arguments.
-    pub(super) fn new(mut command: Command, line: &'static str) -> Self {
-        command.args(line.split(' '));
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+    /// `line` is the subcommand with its fixed arguments.
+    pub(super) fn new(command: Command, line: &'static str) -> Self {
         Self {
-            name: line.split(' ').next().unwrap_or(line),
             command,
+            line,
+            arguments: Vec::new(),
             input: Vec::new(),
+            yields: false,
         }
     }
 
     pub(crate) fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        self.command.args(arguments);
+        self.arguments.extend(
+            arguments
+                .into_iter()
+                .map(|argument| argument.as_ref().into()),
+        );
         self
+    }
+
+    /// Overrides the user's configuration with `key=value`. The last such setting wins.
+    pub(crate) fn setting(mut self, setting: &str) -> Self {
+        self.command.args(["-c", setting]);
+        self
+    }
+
+    pub(super) fn settings<'a>(self, settings: impl IntoIterator<Item = &'a &'a str>) -> Self {
+        settings
+            .into_iter()
+            .fold(self, |git, setting| git.setting(setting))
+    }
+
+    pub(super) fn in_dir(mut self, dir: &Path) -> Self {
+        self.command.arg("-C").arg(dir);
+        self
+    }
+
+    /// Lets everything else have the processor first.
+    pub(super) fn at_low_priority(self) -> Self {
+        Self {
+            yields: true,
+            ..self
+        }
     }
 
     pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -57,7 +90,7 @@ impl Git {
 
     /// Standard output, or git's complaint as an error.
     pub(crate) fn run(self) -> Result<Vec<u8>> {
-        let name = self.name;
+        let name = self.name();
         let output = self.output()?;
         if output.status.success() {
             Ok(output.stdout)
@@ -76,7 +109,7 @@ impl Git {
 
     /// For commands that answer "no" with exit code 1: the answer, and standard output.
     pub(crate) fn ask(self) -> Result<(bool, Vec<u8>)> {
-        let name = self.name;
+        let name = self.name();
         let output = self.output()?;
         match output.status.code() {
             Some(code @ (0 | 1)) => Ok((code == 0, output.stdout)),
@@ -84,13 +117,30 @@ impl Git {
         }
     }
 
-    pub(crate) fn spawn(mut self) -> Result<Child> {
-        Ok(self.command.spawn()?)
+    pub(super) fn name(&self) -> &'static str {
+        self.line.split(' ').next().unwrap_or_default()
+    }
+
+    pub(super) fn spawn(&mut self) -> Result<Child> {
+        let command = self
+            .command
+            .args(self.line.split(' '))
+            .args(&self.arguments);
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        if self.yields {
+            // This fails only if the supervisor's own priority is lower still.
+            let _ = setpriority_process(Some(Pid::from_child(&child)), LOW_PRIORITY);
+        }
+        Ok(child)
     }
 
     fn output(mut self) -> Result<Output> {
-        let _span = tracing::debug_span!("git", command = self.name).entered();
-        let mut child = self.command.spawn()?;
+        let _span = tracing::debug_span!("git", command = self.name()).entered();
+        let mut child = self.spawn()?;
         let stdin = child.stdin.take().filter(|_| !self.input.is_empty());
         std::thread::scope(|scope| {
             if let Some(mut stdin) = stdin {

@@ -21,6 +21,16 @@ pub struct FileStat {
 }
 
 impl Change {
+    /// Input for `update-index --index-info`. Removals come first, to make room.
+    pub(crate) fn index_records(changes: &[Self]) -> impl Iterator<Item = Vec<u8>> {
+        let files = changes.iter().filter(|change| !change.is_directory());
+        let (written, removed): (Vec<_>, Vec<_>) = files.partition(|change| change.new.exists());
+        removed
+            .into_iter()
+            .chain(written)
+            .map(|change| change.new.record(&change.path))
+    }
+
     pub(crate) fn is_directory(&self) -> bool {
         self.old.is_tree() || self.new.is_tree()
     }
@@ -33,8 +43,11 @@ impl Repo {
         if from == to {
             return Ok(Vec::new());
         }
-        let diff = self.git("diff-tree -r -t -z --no-renames --ignore-submodules=none");
-        let output = diff.args([from.as_str(), to.as_str()]).run()?;
+        let output = self.diff(
+            "diff-tree -r -t -z --no-renames --ignore-submodules=none",
+            from,
+            to,
+        )?;
         let records: Vec<_> = records(&output).collect();
         let change = |[fields, path]: &[&bstr::BStr; 2]| {
             let fields = fields.to_str_lossy();
@@ -54,8 +67,7 @@ impl Repo {
     }
 
     pub fn stat(&self, from: &Oid, to: &Oid) -> Result<Vec<FileStat>> {
-        let diff = self.git("diff-tree -r -z --no-renames --numstat");
-        let output = diff.args([from.as_str(), to.as_str()]).run()?;
+        let output = self.diff("diff-tree -r -z --no-renames --numstat", from, to)?;
         let stat = |record: &bstr::BStr| {
             let record = record.to_string();
             let mut fields = record.splitn(3, '\t');
@@ -76,8 +88,15 @@ impl Repo {
 
     /// A patch that `git apply` accepts.
     pub fn patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
-        self.git("diff-tree -p -M --binary")
+        self.diff("diff-tree -p -M --binary", from, to)
+    }
+
+    /// Git would first read the user's whole index, which two commits have no need of.
+    fn diff(&self, line: &'static str, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
+        let no_index = self.git_dir().join("no-index");
+        self.git(line)
             .args([from.as_str(), to.as_str()])
+            .env("GIT_INDEX_FILE", no_index)
             .run()
     }
 }

@@ -77,8 +77,8 @@ struct Dialogue {
 }
 
 impl Dialogue {
-    fn start(name: &'static str, git: Git) -> Result<Self> {
-        let mut child = git.spawn()?;
+    fn start(mut git: Git) -> Result<Self> {
+        let (name, mut child) = (git.name(), git.spawn()?);
         let answers = BufReader::new(child.stdout.take().expect("stdout is piped"));
         Ok(Self {
             name,
@@ -130,11 +130,11 @@ pub(crate) struct TreeWriter(Dialogue);
 
 impl Repo {
     pub fn objects(&self) -> Result<Objects> {
-        Dialogue::start("cat-file", self.git("cat-file --batch")).map(Objects)
+        Dialogue::start(self.git("cat-file --batch")).map(Objects)
     }
 
     pub(crate) fn tree_writer(&self) -> Result<TreeWriter> {
-        Dialogue::start("mktree", self.git("mktree -z --missing --batch")).map(TreeWriter)
+        Dialogue::start(self.git("mktree -z --missing --batch")).map(TreeWriter)
     }
 }
 

@@ -64,11 +64,7 @@ impl Repo {
     #[tracing::instrument(name = "open_repository", skip_all)]
     pub fn open(dir: &Path, caller: &Environment) -> Result<Self> {
         let program = caller.which("git").ok_or(Error::NotInstalled)?;
-        let git = |line| {
-            let mut command = command(&program, caller);
-            command.arg("-C").arg(dir);
-            Git::new(command, line)
-        };
+        let git = |line| git(&program, caller, line).in_dir(dir);
         let unopened = |message| Error::NotARepository {
             dir: dir.to_owned(),
             message,
@@ -133,13 +129,12 @@ impl Repo {
         bstr::join("\n", rules)
     }
 
-    pub(crate) fn git(&self, line: &'static str) -> Git {
-        Git::new(self.command(&[]), line)
+    pub(crate) fn object_format(&self) -> &str {
+        self.config("extensions.objectformat").unwrap_or("sha1")
     }
 
-    /// For writing to a cache, which need not reach the disk.
-    pub(crate) fn git_unsynced(&self, line: &'static str) -> Git {
-        Git::new(self.command(&["core.fsync=none"]), line)
+    pub(crate) fn git(&self, line: &'static str) -> Git {
+        git(&self.program, &self.caller, line).in_dir(&self.root)
     }
 
     /// Git with the user's objects and settings, but a work tree and index of Proctor's.
@@ -147,25 +142,16 @@ impl Repo {
     /// A filter is a command run in the work tree, where a worker could have replaced the script it
     /// names. So every filter but Git LFS, which runs nothing from there, is switched off.
     pub(crate) fn git_in(&self, work_tree: &Path, index: &Path, line: &'static str) -> Git {
-        let mut command = self.command(PLAIN_CHECKOUT);
         let is_filter =
             |key: &&String| key.starts_with("filter.") && !key.starts_with("filter.lfs.");
-        for key in self.config.keys().filter(is_filter) {
-            command.arg("-c").arg(format!("{key}="));
-        }
-        command.current_dir(work_tree).env("GIT_DIR", &self.git_dir);
-        command
+        let filters = self.config.keys().filter(is_filter);
+        filters
+            .fold(self.git(line), |git, key| git.setting(&format!("{key}=")))
+            .settings(PLAIN_CHECKOUT)
+            .in_dir(work_tree)
+            .env("GIT_DIR", &self.git_dir)
             .env("GIT_WORK_TREE", work_tree)
-            .env("GIT_INDEX_FILE", index);
-        Git::new(command, line)
-    }
-
-    fn command(&self, settings: &[&str]) -> Command {
-        let mut command = command(&self.program, &self.caller);
-        command
-            .current_dir(&self.root)
-            .args(settings.iter().flat_map(|setting| ["-c", setting]));
-        command
+            .env("GIT_INDEX_FILE", index)
     }
 
     /// Writes a commit in the user's name, or in Proctor's if they have set none.
@@ -226,7 +212,7 @@ impl Repo {
 /// The major and minor version of the caller's git.
 pub fn version(caller: &Environment) -> Result<(u32, u32)> {
     let program = caller.which("git").ok_or(Error::NotInstalled)?;
-    let text = Git::new(command(&program, caller), "version").text()?;
+    let text = git(&program, caller, "version").text()?;
     let mut numbers = text.split([' ', '.']).filter_map(|word| word.parse().ok());
     numbers
         .next()
@@ -234,7 +220,7 @@ pub fn version(caller: &Environment) -> Result<(u32, u32)> {
         .ok_or(Error::Unreadable(text.clone()))
 }
 
-fn command(program: &Path, caller: &Environment) -> Command {
+fn git(program: &Path, caller: &Environment, line: &'static str) -> Git {
     let is_needed = |(name, _): &(&str, &str)| {
         *name != "GIT_CONFIG" && VARIABLES.iter().any(|prefix| name.starts_with(prefix))
     };
@@ -243,6 +229,5 @@ fn command(program: &Path, caller: &Environment) -> Command {
     command
         .env("GIT_TERMINAL_PROMPT", "0")
         .env("GIT_OPTIONAL_LOCKS", "0");
-    command.args(ALWAYS.iter().flat_map(|setting| ["-c", setting]));
-    command
+    Git::new(command, line).settings(ALWAYS)
 }

@@ -106,7 +106,7 @@ impl Host {
     #[tracing::instrument(name = "survey_host", skip_all)]
     pub fn survey(caller: &Environment, access: &Access, proctor: &Path) -> Self {
         let registries = Registries::read(caller, access.registry_credentials);
-        let mut view = View::new(caller.home(), &access.private);
+        let mut view = View::for_user(caller.home(), &access.private);
         let mut env: BTreeMap<_, _> = FIXED.iter().map(|&(k, v)| (k.into(), v.into())).collect();
         env.extend(
             INHERITED
@@ -161,7 +161,7 @@ impl Host {
 
     /// The system's directories alone, which is enough to run `sh`.
     pub(crate) fn system_mounts() -> Vec<Mount> {
-        View::new(None, &[]).into_mounts()
+        View::of_system().into_mounts()
     }
 }
 

@@ -1,9 +1,10 @@
 //! Which of the host's files exist in a sandbox: the system, and the installations behind PATH.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
 use crate::confine::{Mount, Source};
 
@@ -62,23 +63,30 @@ enum Rule {
 }
 
 /// Rules by real path. The nearest one above a file decides whether it is there.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct View {
-    rules: BTreeMap<PathBuf, Rule>,
+    rules: HashMap<OsString, Rule>,
     home: Option<PathBuf>,
+    /// Paths known not to be links. A system has hundreds of links through the same few directories.
+    real: HashSet<OsString>,
+    scanned: HashSet<PathBuf>,
 }
 
 impl View {
-    pub(super) fn new(home: Option<&Path>, private: &[PathBuf]) -> Self {
-        let home = home.and_then(|home| home.canonicalize().ok());
-        let mut view = Self {
-            rules: BTreeMap::new(),
-            home: home.clone(),
-        };
+    pub(super) fn of_system() -> Self {
+        let mut view = Self::default();
         for dir in SYSTEM {
             view.show(Path::new(dir));
         }
-        for dir in private.iter().chain(&home) {
+        view
+    }
+
+    pub(super) fn for_user(home: Option<&Path>, private: &[PathBuf]) -> Self {
+        let mut view = Self {
+            home: home.and_then(|home| home.canonicalize().ok()),
+            ..Self::of_system()
+        };
+        for dir in private.iter().map(PathBuf::as_path).chain(home) {
             view.hide(dir);
         }
         if rustix::process::geteuid().is_root() {
@@ -92,31 +100,36 @@ impl View {
         let real = self
             .resolve(path)
             .filter(|real| !NEVER.iter().any(|dir| real == Path::new(dir)))?;
-        (*self.rules.entry(real.clone()).or_insert(Rule::Show) == Rule::Show).then_some(real)
+        (*self.rules.entry(real.clone().into()).or_insert(Rule::Show) == Rule::Show).then_some(real)
     }
 
     /// Shows a directory on PATH, and the installation behind each program in it.
     pub(super) fn show_programs(&mut self, dir: &Path) {
-        let Some(dir) = self.show(dir) else { return };
+        let Some(dir) = self
+            .show(dir)
+            .filter(|dir| self.scanned.insert(dir.clone()))
+        else {
+            return;
+        };
         self.show_installation(&dir);
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
         for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            let is_alias = fs::read_link(link.path()).is_ok_and(|to| to.components().count() == 1);
-            if !is_alias {
-                self.show_linked_program(&link.path());
-            }
+            self.show_linked_program(&link.path());
         }
     }
 
     pub(super) fn shows(&self, path: &Path) -> bool {
-        let nearest = path.ancestors().find_map(|dir| self.rules.get(dir));
+        let nearest = path
+            .ancestors()
+            .find_map(|dir| self.rules.get(dir.as_os_str()));
         nearest == Some(&Rule::Show)
     }
 
     pub(super) fn into_mounts(self) -> Vec<Mount> {
-        let mount = |(path, rule): (&PathBuf, &Rule)| {
+        let mount = |(path, rule): (&OsString, &Rule)| {
+            let path = Path::new(path);
             let source = match (rule, self.shows(path.parent()?)) {
-                (Rule::Show, false) => Source::ReadOnly(path.clone()),
+                (Rule::Show, false) => Source::ReadOnly(path.into()),
                 (Rule::Link(target), false) => Source::Symlink(target.clone()),
                 (Rule::Hide, true) if path.is_dir() => Source::Empty,
                 (Rule::Hide, true) => Source::File(String::new()),
@@ -128,15 +141,15 @@ impl View {
     }
 
     fn show_linked_program(&mut self, link: &Path) {
-        if !link
+        let Some(program) = self.resolve(link).filter(|program| !self.shows(program)) else {
+            return;
+        };
+        if !program
             .metadata()
             .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         {
             return;
         }
-        let Some(program) = self.resolve(link).filter(|program| !self.shows(program)) else {
-            return;
-        };
         self.show(&program);
         // An npm package needs its neighbours: its dependencies and its native binary are there.
         if let Some(packages) = program
@@ -185,7 +198,7 @@ impl View {
 
     fn hide(&mut self, path: &Path) {
         if let Ok(real) = path.canonicalize() {
-            self.rules.entry(real).or_insert(Rule::Hide);
+            self.rules.entry(real.into()).or_insert(Rule::Hide);
         }
     }
 
@@ -217,11 +230,19 @@ impl View {
                 Some(component) => real.push(component),
             }
             rest = components.as_path().to_owned();
-            if real.symlink_metadata().ok()?.is_symlink() {
-                let target = fs::read_link(&real).ok()?;
-                rest = target.join(rest);
-                links.push((real.clone(), Rule::Link(target)));
-                real.pop();
+            if self.real.contains(real.as_os_str()) {
+                continue;
+            }
+            match fs::read_link(&real) {
+                Ok(target) => {
+                    rest = target.join(rest);
+                    links.push((real.clone().into(), Rule::Link(target)));
+                    real.pop();
+                }
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                    self.real.insert(real.clone().into());
+                }
+                Err(_) => return None,
             }
         }
         None
@@ -252,7 +273,7 @@ mod tests {
         }
 
         fn visible<'a>(&self, on_path: &str, files: &[&'a str]) -> Vec<&'a str> {
-            let mut view = View::new(Some(self.0.path()), &[]);
+            let mut view = View::for_user(Some(self.0.path()), &[]);
             view.show_programs(&self.path(on_path));
             files
                 .iter()

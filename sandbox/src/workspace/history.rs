@@ -74,7 +74,8 @@ pub(super) fn pack(repo: &Repo, revisions: Vec<u8>, objects: &Path) -> Result<()
     let theirs = repo.common_dir().join("objects").display().to_string();
     let theirs = format!("\"{}\"", theirs.replace('\\', "\\\\").replace('"', "\\\""));
     let pack = "pack-objects --quiet --revs --delta-base-offset --window=0 --compression=0 --missing=allow-any";
-    repo.git_unsynced(pack)
+    repo.git(pack)
+        .setting("core.fsync=none")
         .args([objects.join("pack/pack")])
         .env("GIT_OBJECT_DIRECTORY", objects)
         .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", theirs)

@@ -10,49 +10,52 @@ use fs_err as fs;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 
 use super::{Backend, Result};
-use crate::git::{Change, Repo};
+use crate::git::{Change, Repo, records};
 
-/// An upper layer, or a full copy, with the index that describes it.
+/// An upper layer, or a full copy.
 pub(super) struct Layer<'a> {
     pub(super) repo: &'a Repo,
     pub(super) backend: Backend,
     pub(super) work: &'a Path,
-    pub(super) index: &'a Path,
+    /// The index records of the snapshot's `.gitattributes` files.
+    pub(super) attributes: &'a [u8],
     /// No written file is dated earlier. One that looked older than the snapshot's build products
     /// would not be rebuilt, and the checks would pass on the old code.
     pub(super) not_before: SystemTime,
 }
 
 impl Layer<'_> {
-    pub(super) fn apply(&self, changes: &[Change]) -> Result<()> {
-        if changes.is_empty() {
-            return Ok(());
-        }
-        let git = |line| self.repo.git_in(self.work, self.index, line);
-        let (written, removed): (Vec<_>, Vec<_>) =
-            changes.iter().partition(|change| change.new.exists());
-        let files = || {
-            removed
-                .iter()
-                .chain(&written)
-                .filter(|change| !change.is_directory())
-        };
-        let entries = files().map(|change| change.new.record(&change.path));
-        git("update-index -z --index-info").records(entries).run()?;
-
+    /// `index` is a free path, for an index of just the files that are written.
+    pub(super) fn apply(&self, changes: &[Change], index: &Path) -> Result<()> {
         let mut gone: Option<PathBuf> = None;
-        for path in removed.iter().map(|change| self.path(change)) {
+        for path in changes
+            .iter()
+            .filter(|change| !change.new.exists())
+            .map(|change| self.path(change))
+        {
             if !gone.as_ref().is_some_and(|dir| path.starts_with(dir)) {
                 self.remove(&path)?;
                 gone = Some(path);
             }
         }
-        let written = || files().filter(|change| change.new.exists());
+        let written: Vec<_> = changes
+            .iter()
+            .filter(|change| change.new.exists() && !change.is_directory())
+            .collect();
+        if written.is_empty() {
+            return Ok(());
+        }
+        let git = |line| self.repo.git_in(self.work, index, line);
+        let entries = records(self.attributes)
+            .map(|record| record.to_vec())
+            .chain(Change::index_records(changes));
+        git("update-index -z --index-info").records(entries).run()?;
         git("checkout-index --force -z --stdin")
-            .records(written().map(|change| &change.path))
+            .records(written.iter().map(|change| &change.path))
             .run()?;
-        written().try_for_each(|change| self.freshen(&self.path(change)))?;
-        Ok(())
+        Ok(written
+            .iter()
+            .try_for_each(|change| self.freshen(&self.path(change)))?)
     }
 
     fn path(&self, change: &Change) -> PathBuf {

@@ -22,8 +22,7 @@ pub(super) fn write(
     commit: &Oid,
     excludes: &[u8],
 ) -> Result<()> {
-    let format = repo.config("extensions.objectformat").unwrap_or("sha1");
-    let mut config = include_str!("git-config").replace("{format}", format);
+    let mut config = include_str!("git-config").replace("{format}", repo.object_format());
     for name in LINE_ENDINGS {
         config.extend(
             repo.config(&format!("core.{name}"))

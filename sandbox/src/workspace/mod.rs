@@ -8,6 +8,7 @@ mod capture;
 mod copy;
 mod depot;
 mod history;
+mod index;
 mod layer;
 mod metadata;
 mod overlay;

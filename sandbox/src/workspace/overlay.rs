@@ -10,9 +10,9 @@ use fs_err as fs;
 
 use super::capture::{Origin, Unsaved};
 use super::layer::Layer;
-use super::snapshot::{GENERATED, INDEX, literal_rule};
+use super::snapshot::{ATTRIBUTES, GENERATED, INDEX, literal_rule};
 use super::volume::{self, Volume};
-use super::{Backend, Depot, Result, ScratchDir, Snapshot, copy, metadata};
+use super::{Backend, Depot, Result, ScratchDir, Snapshot, copy, index, metadata};
 use crate::confine::{Mount, Plan, Process};
 use crate::git::{Oid, Repo, records};
 use crate::host::{self, Host};
@@ -91,7 +91,7 @@ impl Workspace {
             }
         }
         let work = dir.join(volume::WORK);
-        let (git_dir, index) = (work.join(".git"), work.join(".git/index"));
+        let git_dir = work.join(".git");
         fs::create_dir_all(&git_dir)?;
 
         let included = if project.include_files {
@@ -107,21 +107,23 @@ impl Workspace {
         .concat();
         excludes.extend(records(&included).flat_map(literal_rule));
 
+        let attributes = &fs::read(tree.dir.join(ATTRIBUTES))?;
         let layer = Layer {
             repo,
             backend: *backend,
             work: &work,
-            index: &index,
+            attributes,
             not_before: tree.label.sealed,
         };
-        let span = tracing::Span::current();
-        std::thread::scope(|scope| {
-            let metadata = scope.spawn(|| {
-                span.in_scope(|| metadata::write(&git_dir, repo, history, commit, &excludes))
-            });
-            fs::copy(tree.dir.join(INDEX), &index)?;
-            layer.apply(&repo.changes(&tree.label.commit, commit)?)?;
-            metadata.join().expect("writing metadata does not panic")
+        let write_files = || {
+            let changes = repo.changes(&tree.label.commit, commit)?;
+            side_by_side(
+                || index::write(repo, &tree.dir.join(INDEX), &work, &changes),
+                || layer.apply(&changes, &dir.join(INDEX)),
+            )
+        };
+        side_by_side(write_files, || {
+            metadata::write(&git_dir, repo, history, commit, &excludes)
         })?;
         for path in records(&included).map(|path| Path::new(OsStr::from_bytes(path))) {
             include(&repo.root().join(path), &work, path)?;
@@ -170,6 +172,21 @@ impl Workspace {
             .spawn(&command.offline().plan(&project.host, mounts))
             .await?)
     }
+}
+
+fn side_by_side(
+    one: impl FnOnce() -> Result<()>,
+    other: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
+    let span = tracing::Span::current();
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| span.in_scope(other));
+        one().and(
+            other
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
+    })
 }
 
 /// The untracked files of the user's checkout that its `.worktreeinclude` names, each ending in NUL.

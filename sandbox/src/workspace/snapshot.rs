@@ -27,6 +27,8 @@ const STALE_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// For `setup`, and again for the build.
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(2 * 3600);
 pub(super) const INDEX: &str = "index";
+/// The index records of the `.gitattributes` files.
+pub(super) const ATTRIBUTES: &str = "attributes";
 /// Ignore rules for what `setup` and the build created, which is never anybody's work.
 pub(super) const GENERATED: &str = "generated";
 
@@ -264,12 +266,12 @@ impl Request {
         fs::create_dir(&work)?;
         fs::create_dir(dir.join(volume::HOME))?;
         fs::write(dir.join(GENERATED), "")?;
-        let checkout = self
-            .project
-            .repo
-            .git_in(&work, &dir.join(INDEX), "read-tree --reset -u");
-        checkout.args([self.commit.as_str()]).run()?;
-        Ok(())
+        let git = |line| self.project.repo.git_in(&work, &dir.join(INDEX), line);
+        git("read-tree --reset -u")
+            .args([self.commit.as_str()])
+            .run()?;
+        let attributes = git("ls-files -z --stage :(glob)**/.gitattributes").run()?;
+        Ok(fs::write(dir.join(ATTRIBUTES), attributes)?)
     }
 
     /// Gives the draft a `.git` and a home directory, before any of the project's code has run.

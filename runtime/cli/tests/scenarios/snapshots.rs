@@ -22,7 +22,7 @@ fn a_snapshot_serves_nearby_commits_until_an_input_of_setup_changes() {
     world.proctor(&["stop"]);
     world
         .run(&format!(
-            "[ -f new ]; [ ! -e docs ]; [ -z \"$(git status --porcelain)\" ]; git log --stat; {FIX}"
+            "[ -f new ]; [ ! -e docs ]; [ -z \"$(git status --porcelain)\" ]; git log --stat; git fsck; [ $(head -c -20 .git/index | sha1sum | cut -c-40) = $(tail -c 20 .git/index | od -An -tx1 | tr -d ' \\n') ]; {FIX}"
         ))
         .exits(0)
         .never_says("setup:");
