@@ -64,6 +64,7 @@ impl SupervisorService for Service {
         Ok(v1::PingResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
+            is_stopping: self.stop.is_cancelled(),
         }
         .into())
     }

@@ -54,7 +54,10 @@ impl Shell {
         let state = StateDir::of(&self.env)?;
         let started = Instant::now();
         let (rpc, running) = loop {
-            if let Some(connected) = reach(&state).await {
+            if let Some(connected) = reach(&state)
+                .await
+                .filter(|(_, running)| !running.is_stopping)
+            {
                 break connected;
             }
             if started.elapsed() > PATIENCE {
@@ -102,6 +105,7 @@ impl Shell {
 
     /// Returns false if another supervisor is in the way.
     async fn start_supervisor(&self, state: &StateDir) -> Result<bool> {
+        proctor_engine::withhold_inherited_descriptors();
         let mut supervisor = tokio::process::Command::new(std::env::current_exe()?)
             .args(["serve", "--background"])
             .env_clear()

@@ -79,7 +79,7 @@ impl Config {
         }
     }
 
-    pub(crate) fn of_repository(base: &mut Tree) -> Result<Self, Problem> {
+    pub(crate) fn of_repository(base: &mut Tree<'_>) -> Result<Self, Problem> {
         let config = Self::parse(
             REPOSITORY_FILE,
             &base.file(REPOSITORY_FILE)?.unwrap_or_default(),

@@ -108,7 +108,7 @@ fn project(caller: &Caller, user: &Config) -> Result<String, Problem> {
     let repo = Repo::open(&caller.cwd, &caller.env)?;
     let mut objects = repo.objects()?;
     let head = intake::starting_commit(&repo, &mut objects, None)?;
-    let mut files = objects.at(head);
+    let mut files = objects.at(&repo, head);
     let checks = intake::checks(
         None,
         [&Config::of_repository(&mut files)?, user],
@@ -119,6 +119,7 @@ fn project(caller: &Caller, user: &Config) -> Result<String, Problem> {
     let steps = [
         ("setup", checks.setup),
         ("build", checks.build),
+        ("rebuild", checks.rebuild),
         ("verify", Some(checks.verify)),
     ];
     let steps = steps

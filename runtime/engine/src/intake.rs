@@ -80,7 +80,7 @@ pub(crate) fn admit(
     };
     let base = saved.clone().unwrap_or_else(|| start.clone());
 
-    let mut files = objects.at(base.clone());
+    let mut files = objects.at(&repo, base.clone());
     let project = Config::of_repository(&mut files)?;
     let spec = Spec {
         repository: repo.common_dir().to_owned(),
@@ -99,6 +99,7 @@ pub(crate) fn admit(
         cold: request.cold,
         goal: request.goal.trim().to_owned(),
     };
+    drop(files);
     let session = Session::new(site, &spec, repo, user, env)?;
     Ok((spec, session))
 }
@@ -236,7 +237,7 @@ pub(crate) fn checks(
     flag: Option<&String>,
     configs: [&Config; 2],
     repo: &Repo,
-    base: &mut Tree,
+    base: &mut Tree<'_>,
     caller: &Environment,
 ) -> Result<Checks, Problem> {
     let configured = |key: fn(&Config) -> &Option<String>| {
@@ -257,9 +258,53 @@ pub(crate) fn checks(
             "pass --verify '<command>', or set `verify` in {REPOSITORY_FILE} and commit it"
         ))
     })?;
-    Ok(Checks {
+    let (own_setup, own_build) = (
+        configured(|config| &config.setup),
+        configured(|config| &config.build),
+    );
+    let checks = Checks {
         verify,
-        setup: step(configured(|config| &config.setup), detected.setup),
-        build: step(configured(|config| &config.build), detected.build),
-    })
+        rebuild: step(
+            own_build.clone(),
+            detected.rebuild.filter(|_| own_setup.is_none()),
+        ),
+        setup: step(own_setup, detected.setup),
+        build: step(own_build, detected.build),
+        is_pinned: flag.is_some(),
+    };
+    // Later commands may run what the first one installs.
+    require_program(
+        checks
+            .setup
+            .as_ref()
+            .or(checks.build.as_ref())
+            .unwrap_or(&checks.verify),
+        caller,
+    )?;
+    Ok(checks)
+}
+
+/// A command that cannot start would fail every attempt, each of them paid for.
+fn require_program(command: &str, caller: &Environment) -> Result<(), Problem> {
+    let program = command.split_whitespace().next().unwrap_or_default();
+    let is_plain = program
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-_".contains(c));
+    let is_the_shells = || {
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell
+            .args(["-c", "command -v \"$0\"", program])
+            .env_clear()
+            .output()
+            .is_ok_and(|known| !known.stdout.starts_with(b"/") && known.status.success())
+    };
+    if !is_plain || caller.which(program).is_some() || is_the_shells() {
+        return Ok(());
+    }
+    Err(Problem::invalid(format!(
+        "`{program}` is not on PATH, so `{command}` cannot run"
+    ))
+    .hint(format!(
+        "install it, or set the command in {REPOSITORY_FILE}"
+    )))
 }

@@ -46,20 +46,42 @@ pub(crate) async fn land(
     stop: &CancellationToken,
     say: impl Fn(Kind, &str),
 ) -> Result<Arrival, Problem> {
-    let (site_, task_, branch) = (site.clone(), task.clone(), branch.to_owned());
-    let (project, head, onto, route) = blocking(move || {
-        let repo = Repo::open(&caller.cwd, &caller.env)?;
-        let (head, route) = plan(&repo, &task_, &branch)?;
-        let onto = repo.checkout().branch()?;
-        let project = site_.project(
-            &task_.spec,
-            repo,
-            &Config::of_user(&caller.env)?,
-            &caller.env,
+    let (shared_site, mut task, branch) = (site.clone(), task.clone(), branch.to_owned());
+    let (task, project, head, onto, route, brings_its_base) = blocking(move || {
+        let (repo, user) = (
+            Repo::open(&caller.cwd, &caller.env)?,
+            Config::of_user(&caller.env)?,
         );
-        Ok::<_, Problem>((project, head, onto, route))
+        let (head, route) = plan(&repo, &task, &branch)?;
+        if matches!(route, Route::Merge(_)) {
+            // The merge answers to the checks of the branch that it goes onto.
+            let mut files = repo.objects()?.at(&repo, head.clone());
+            let pinned = task
+                .spec
+                .checks
+                .is_pinned
+                .then_some(&task.spec.checks.verify);
+            let configs = [&Config::of_repository(&mut files)?, &user];
+            task.spec.checks = intake::checks(pinned, configs, &repo, &mut files, &caller.env)?;
+        }
+        let start = task.spec.uncommitted_on.as_ref().unwrap_or(&task.spec.base);
+        let (onto, brings_its_base) = (
+            repo.checkout().branch()?,
+            !repo.is_ancestor(&oid(start), &head)?,
+        );
+        let project = shared_site.project(&task.spec, repo, &user, &caller.env);
+        Ok::<_, Problem>((task, project, head, onto, route, brings_its_base))
     })
     .await?;
+    if brings_its_base {
+        say(
+            Kind::Stage,
+            &format!(
+                "the task started from {:.10}, which your branch lacks; its commits come too",
+                task.spec.base
+            ),
+        );
+    }
 
     let (target, evidence) = match route {
         Route::AlreadyThere => {
@@ -71,7 +93,7 @@ pub(crate) async fn land(
         Route::Forward(commit) => (commit, None),
         Route::Merge(merge) => {
             let (verified, evidence) =
-                verify(site, &project, task, [&head, &merge], stop, say).await?;
+                verify(site, &project, &task, [&head, &merge], stop, say).await?;
             (verified.commit().clone(), Some(evidence))
         }
     };
@@ -79,7 +101,7 @@ pub(crate) async fn land(
         commit: object_id(&target),
         evidence,
     });
-    let (task, branch) = (task.clone(), onto.clone());
+    let branch = onto.clone();
     blocking(move || advance(&project.repo, &task, branch, &head, &target)).await?;
     Ok(Arrival { landing, onto })
 }
@@ -134,7 +156,7 @@ async fn verify(
     stop: &CancellationToken,
     say: impl Fn(Kind, &str),
 ) -> Result<(VerifiedPatch, Evidence), Problem> {
-    let command = task.spec.checks.verify.clone();
+    let command = task.spec.checks.command();
     say(
         Kind::Stage,
         &format!("your branch has moved; verifying the merge: {command}"),
@@ -188,7 +210,7 @@ fn advance(
         );
     }
     let has_its_uncommitted_start =
-        task.spec.uncommitted_on == Some(object_id(head)) && task.spec.checkout == repo.root();
+        task.spec.uncommitted_on.is_some() && task.spec.checkout == repo.root();
     let moved = if has_its_uncommitted_start {
         checkout.fast_forward_past(head, &oid(&task.spec.base), target)
     } else {

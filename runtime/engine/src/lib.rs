@@ -24,7 +24,7 @@ pub use land::Landed;
 pub use problem::{Problem, ProblemKind};
 use proctor_kernel::ObjectId;
 pub use proctor_sandbox::Environment;
-pub use proctor_sandbox::confine::{Launcher, serve_if_launcher};
+pub use proctor_sandbox::confine::{Launcher, serve_if_launcher, withhold_inherited_descriptors};
 use proctor_sandbox::git::Oid;
 pub use proctor_sandbox::workspace::remove_tree;
 pub use service::{Engine, Since, Update};

@@ -135,7 +135,7 @@ impl Engine {
         drop(task.decide(resume.clone(), task.since)?);
         let open = move || {
             let (repo, user) = (
-                Repo::open(&task.spec.checkout, &caller.env)?,
+                Repo::reopen(&task.spec.checkout, &task.spec.repository, &caller.env)?,
                 Config::of_user(&caller.env)?,
             );
             Session::new(&site, &task.spec, repo, user, &caller.env)
@@ -189,7 +189,9 @@ impl Engine {
         Ok(async_stream::try_stream! {
             let (mut changes, mut shown) = (transcript.changes(), None);
             loop {
-                let task = stored(&store, id).await?;
+                let revision = Some(*changes.borrow_and_update());
+                let task = if revision == shown { None } else { Some(stored(&store, id).await?) };
+                shown = revision;
                 let end = transcript.end();
                 while cursor < end {
                     let entries = transcript.read(&mut cursor)?;
@@ -198,13 +200,14 @@ impl Engine {
                     }
                     yield Update::Entries(entries);
                 }
-                let is_last = !wait || !task.is_running();
-                if is_last || shown.as_ref() != Some(&task) {
-                    yield Update::Task(shown.insert(task).clone().into());
+                if let Some(task) = task {
+                    let is_last = !wait || !task.is_running();
+                    yield Update::Task(task.into());
+                    if is_last {
+                        break;
+                    }
                 }
-                if is_last || changes.changed().await.is_err() {
-                    break;
-                }
+                changes.changed().await.map_err(Problem::internal)?;
             }
         })
     }
@@ -231,10 +234,7 @@ impl Engine {
             .next()
             .ok_or_else(none)?;
         blocking(move || {
-            let here = Repo::open(&caller.cwd, &caller.env)
-                .ok()
-                .filter(|repo| repo.common_dir() == task.spec.repository);
-            let repo = here.map_or_else(|| Repo::open(&task.spec.checkout, &caller.env), Ok)?;
+            let repo = Repo::reopen(&task.spec.checkout, &task.spec.repository, &caller.env)?;
             Ok(repo.patch(&oid(&task.spec.base), &oid(&patch.commit))?)
         })
         .await

@@ -85,6 +85,7 @@ impl Site {
                 repo.root().to_owned(),
                 repo.common_dir().to_owned(),
             ],
+            checkout: Some(repo.root().to_owned()).filter(|root| caller.home() != Some(root)),
             registry_credentials: consent.registry_credentials,
         };
         let (setup, build) = (spec.checks.setup.clone(), spec.checks.build.clone());

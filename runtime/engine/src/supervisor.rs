@@ -99,9 +99,10 @@ impl Actor for Supervisor {
             }
         };
         let (result, is_fatal) = match decision {
-            Ok(_) if state.is_draining && session.is_some() => {
-                (Err(Problem::refused("the supervisor is stopping")), false)
-            }
+            Ok(_) if state.is_draining && session.is_some() => (
+                Err(Problem::refused("the supervisor is stopping").hint("try again")),
+                false,
+            ),
             Ok(decision) => {
                 let result = self.carry_out(&myself, decision, session, state).await;
                 let is_fatal = result.is_err();
@@ -192,7 +193,7 @@ impl Supervisor {
             running.transcript.append(Kind::Stage, &line);
         }
         self.store.commit(&decision).await?;
-        running.transcript.wake_readers();
+        running.transcript.announce_revision();
 
         let Decision {
             task,

@@ -58,6 +58,15 @@ pub(crate) fn choose(
         Some(NamedWorker {
             command: Some(script),
             ..
+        }) if script.trim().is_empty() => {
+            return Err(
+                Problem::invalid(format!("the worker `{name}` has an empty `command`"))
+                    .hint("say what it runs"),
+            );
+        }
+        Some(NamedWorker {
+            command: Some(script),
+            ..
         }) => Program::Command(script.clone()),
         Some(NamedWorker {
             agent: Some(played_by),

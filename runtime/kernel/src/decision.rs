@@ -151,7 +151,7 @@ impl Decision {
         let spec = &self.task.spec;
         let tree = self.task.patch().map(|patch| &patch.tree);
         if (Some(&evidence.tree), &evidence.base, &evidence.command)
-            != (tree, &spec.base, &spec.checks.verify)
+            != (tree, &spec.base, &spec.checks.command())
         {
             return Err(Refusal::ForeignEvidence);
         }
@@ -165,13 +165,13 @@ impl Decision {
         Ok(())
     }
 
-    /// The first reason stands, except that a user can always cancel.
+    /// The first reason stands, unless a graver one comes.
     fn halt(&mut self, reason: Reason) {
         if self
             .task
             .halting
             .as_ref()
-            .is_none_or(|first| reason.code == Code::Cancelled && *first != reason)
+            .is_none_or(|first| reason.code.consequence() > first.code.consequence())
         {
             self.record(Event::HaltRequested(reason));
         }

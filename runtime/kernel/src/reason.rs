@@ -30,7 +30,7 @@ pub enum Code {
 }
 
 /// What becomes of a task whose attempt ends for some reason.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Consequence {
     /// The attempt counts, and the next one gets the findings.
     Repair,

@@ -47,6 +47,20 @@ pub struct Checks {
     pub verify: String,
     pub setup: Option<String>,
     pub build: Option<String>,
+    /// Runs before `verify`, so that it judges no product of the base.
+    pub rebuild: Option<String>,
+    /// Whether the user named `verify` for this task, so that it holds whatever a commit says.
+    pub is_pinned: bool,
+}
+
+impl Checks {
+    /// All that is run on a patch.
+    pub fn command(&self) -> String {
+        match &self.rebuild {
+            Some(rebuild) => format!("({rebuild}) && ({})", self.verify),
+            None => self.verify.clone(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

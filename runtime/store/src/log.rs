@@ -119,3 +119,23 @@ impl Store {
             .map_err(Error::from_any)?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_database_from_a_newer_proctor_is_refused_untouched() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("proctor.db");
+        drop(Store::open(&path).unwrap());
+        let newer = Connection::open(&path).unwrap();
+        newer.pragma_update(None, "user_version", 99).unwrap();
+
+        assert!(matches!(Store::open(&path), Err(Error::TooNew)));
+        assert_eq!(
+            newer.pragma_query_value(None, "user_version", |row| row.get(0)),
+            Ok(99)
+        );
+    }
+}

@@ -57,7 +57,8 @@ pub struct Transcripts {
 pub struct Transcript {
     file: fs::File,
     size: AtomicU64,
-    changed: watch::Sender<()>,
+    /// Wakes readers, and counts the changes to the task itself.
+    changed: watch::Sender<u64>,
 }
 
 impl Entry {
@@ -99,7 +100,7 @@ impl Transcripts {
         let transcript = Arc::new(Transcript {
             file,
             size,
-            changed: watch::Sender::new(()),
+            changed: watch::Sender::new(0),
         });
         open.retain(|_, transcript| transcript.strong_count() > 0);
         open.insert(task, Arc::downgrade(&transcript));
@@ -127,14 +128,14 @@ impl Transcript {
                 &format!("the transcript has reached {limit} MiB; further output is not kept"),
             );
         }
-        self.wake_readers();
+        self.changed.send_modify(|_| {});
     }
 
-    pub fn wake_readers(&self) {
-        self.changed.send_replace(());
+    pub fn announce_revision(&self) {
+        self.changed.send_modify(|revision| *revision += 1);
     }
 
-    pub fn changes(&self) -> watch::Receiver<()> {
+    pub fn changes(&self) -> watch::Receiver<u64> {
         self.changed.subscribe()
     }
 

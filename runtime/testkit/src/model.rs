@@ -242,7 +242,7 @@ fn responses(request: &Value, reply: &Reply, id: &str) -> (Value, Vec<Value>) {
     });
     let whole = json!({"id": id, "model": request["model"], "output": [item], "usage": usage});
     let events = vec![
-        json!({"type": "response.created", "response": {"id": id, "usage": null}}),
+        json!({"type": "response.created", "response": {"id": id, "usage": {"input_tokens": 0, "output_tokens": 0}}}),
         json!({"type": "response.in_progress", "response": {"id": id, "usage": null}}),
         json!({"type": "response.output_item.done", "item": item}),
         json!({"type": "response.completed", "response": whole}),

@@ -30,8 +30,8 @@ pub fn serve_if_launcher() {
     {
         return;
     }
-    // SAFETY: no code in this process owns a descriptor yet. Any that the supervisor inherited from
-    // its caller would be a way out of the sandbox.
+    // SAFETY: no code in this process owns a descriptor yet. Any that was inherited would be a way
+    // out of the sandbox.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     let Ok(mut control) = io::stdin()
         .as_fd()
@@ -46,6 +46,20 @@ pub fn serve_if_launcher() {
         Err(error) => write!(control, "{}{error}", char::from(FAILED)),
     };
     exit(0)
+}
+
+/// Keeps whatever this process inherited from reaching the programs that it starts, so that a
+/// supervisor does not hold its caller's pipes and locks.
+pub fn withhold_inherited_descriptors() {
+    // SAFETY: this only marks descriptors as close-on-exec, as Rust marks all of its own.
+    unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    };
 }
 
 /// Returns in init only, with the command running.

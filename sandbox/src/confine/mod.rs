@@ -22,7 +22,7 @@ mod seccomp;
 use std::io;
 use std::time::Duration;
 
-pub use init::serve_if_launcher;
+pub use init::{serve_if_launcher, withhold_inherited_descriptors};
 pub use plan::{Mount, Plan, Source, shell};
 pub use process::{Exit, Launcher, Process, Stream};
 

@@ -6,6 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::workspace::remove_tree;
+
 pub(super) fn prepare(source: &Path) -> io::Result<()> {
     // Without its trailing slash, so that a symlink is not followed.
     let source: PathBuf = source.components().collect();
@@ -17,9 +19,9 @@ pub(super) fn prepare(source: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
             // The original goes only once its twin is whole.
             if let Err(error) = link_tree(&source, &twin) {
-                return fs::remove_dir_all(&twin).and(Err(error));
+                return remove_tree(&twin).and(Err(error));
             }
-            fs::remove_dir_all(&source)?;
+            remove_tree(&source)?;
         }
         probe => probe?,
     }

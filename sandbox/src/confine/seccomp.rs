@@ -46,10 +46,14 @@ pub(super) struct Renames(OwnedFd);
 /// A process can have only one listening filter. Under one already, as on WSL or in another sandbox,
 /// this returns `None`, and renaming a directory of the snapshot fails with `EXDEV`.
 pub(super) fn install() -> io::Result<Option<Renames>> {
-    match load(
-        libc::SECCOMP_RET_USER_NOTIF,
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
-    ) {
+    let listen = |flags| {
+        load(
+            libc::SECCOMP_RET_USER_NOTIF,
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags,
+        )
+    };
+    // Since Linux 5.19, a signal need not interrupt a call that init has taken up.
+    match listen(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| listen(0)) {
         // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else owns.
         Ok(listener) => Ok(Some(Renames(unsafe {
             OwnedFd::from_raw_fd(listener as _)

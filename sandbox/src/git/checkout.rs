@@ -80,31 +80,42 @@ impl Checkout<'_> {
         Ok(())
     }
 
-    /// Like [`fast_forward`](Self::fast_forward), past the commit `saved`, which was made of changes
-    /// that are still uncommitted on `head`. Git would refuse to overwrite those, so they are first
-    /// recognised as committed. Any edit made since stays uncommitted, and is protected as usual.
+    /// Like [`fast_forward`](Self::fast_forward), when `target` includes the commit `saved`, which
+    /// was made of changes that are still uncommitted. Git would refuse to overwrite those, so they
+    /// are first recognised as committed. Any edit made since is protected as usual.
     pub fn fast_forward_past(self, head: &Oid, saved: &Oid, target: &Oid) -> Result<()> {
-        let staged = self.0.git("write-tree").oid()?;
-        let move_head = |to: &Oid, from: &Oid| {
-            self.0
-                .git("update-ref -m proctor-land HEAD")
+        let repo = self.0;
+        let Merge::Clean { tree: with_saved } = repo.merge(head, saved)? else {
+            return self.fast_forward(target);
+        };
+        // Two steps that git accepts stand in for the real history until the files are in place.
+        let first = repo.commit(&with_saved, &[head], "Uncommitted changes")?;
+        let second = repo.commit(
+            &repo.objects()?.tree_of(target)?,
+            &[&first],
+            "Verified work",
+        )?;
+        let move_head = |from: &Oid, to: &Oid| {
+            repo.git("update-ref -m proctor-land HEAD")
                 .args([to.as_str(), from.as_str()])
                 .run()
         };
-        self.0
-            .git("read-tree -m -i")
-            .args([head.as_str(), saved.as_str()])
+
+        let staged = repo.git("write-tree").oid()?;
+        repo.git("read-tree -m -i")
+            .args([head.as_str(), first.as_str()])
             .run()?;
-        let landed = move_head(saved, head).and_then(|_| {
-            self.fast_forward(target)
-                .or_else(|error| move_head(head, saved).and(Err(error)))
+        let moved = move_head(head, &first).and_then(|_| {
+            self.fast_forward(&second)
+                .or_else(|error| move_head(&first, head).and(Err(error)))
         });
-        if landed.is_err() {
-            self.0
+        match moved {
+            Ok(()) => move_head(&second, target).map(drop),
+            Err(error) => repo
                 .git("read-tree -m -i")
                 .args([staged.as_str()])
-                .run()?;
+                .run()
+                .and(Err(error)),
         }
-        landed
     }
 }

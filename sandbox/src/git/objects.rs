@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout};
 
 use bstr::{BStr, BString, ByteSlice};
 
-use super::{Error, Git, Oid, Repo, Result};
+use super::{Error, Git, Oid, Repo, Result, records};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -28,11 +29,13 @@ impl Entry {
         })
     }
 
-    /// A record of `ls-files --stage -z`.
+    /// A record of `ls-files --stage -z` or of `ls-tree -z`.
     pub(crate) fn from_index_record(record: &BStr) -> Result<(BString, Self)> {
         let (fields, path) = record.split_once_str("\t").unwrap_or_default();
         match fields.to_str_lossy().split(' ').collect::<Vec<_>>()[..] {
-            [mode, oid, _stage] => Ok((path.into(), Self::parse(mode, oid)?)),
+            [mode, "blob" | "commit", oid] | [mode, oid, _] => {
+                Ok((path.into(), Self::parse(mode, oid)?))
+            }
             _ => Err(Error::Unreadable(record.to_string())),
         }
     }
@@ -61,6 +64,10 @@ impl Entry {
 
     pub(crate) fn is_submodule(&self) -> bool {
         self.mode == Self::SUBMODULE
+    }
+
+    pub(crate) fn is_symlink(&self) -> bool {
+        self.mode == 0o120000
     }
 
     pub(crate) fn is_file(&self) -> bool {
@@ -120,7 +127,8 @@ pub struct Objects(Dialogue);
 
 /// The files of one commit.
 #[derive(Debug)]
-pub struct Tree {
+pub struct Tree<'a> {
+    repo: &'a Repo,
     objects: Objects,
     commit: Oid,
 }
@@ -131,6 +139,17 @@ pub(crate) struct TreeWriter(Dialogue);
 impl Repo {
     pub fn objects(&self) -> Result<Objects> {
         Dialogue::start(self.git("cat-file --batch")).map(Objects)
+    }
+
+    /// Every file of a commit, or those at or under the given paths.
+    pub(crate) fn files(&self, commit: &Oid, under: &[PathBuf]) -> Result<Vec<(BString, Entry)>> {
+        let list = self
+            .git("ls-tree -r -z --full-tree")
+            .args([commit.as_str(), "--"])
+            .args(under);
+        records(&list.env("GIT_LITERAL_PATHSPECS", "1").run()?)
+            .map(Entry::from_index_record)
+            .collect()
     }
 
     pub(crate) fn tree_writer(&self) -> Result<TreeWriter> {
@@ -150,8 +169,9 @@ impl Objects {
         Ok(self.expect(&format!("{commit}^{{tree}}"), "tree")?.0)
     }
 
-    pub fn at(self, commit: Oid) -> Tree {
+    pub fn at(self, repo: &Repo, commit: Oid) -> Tree<'_> {
         Tree {
+            repo,
             objects: self,
             commit,
         }
@@ -192,7 +212,17 @@ impl Objects {
     }
 }
 
-impl Tree {
+impl Tree<'_> {
+    /// The path of every file. Unlike all else here, this costs as much as the commit is large.
+    pub fn paths(&self) -> Result<Vec<String>> {
+        Ok(self
+            .repo
+            .files(&self.commit, &[])?
+            .into_iter()
+            .map(|(path, _)| path.to_string())
+            .collect())
+    }
+
     pub fn file(&mut self, path: &str) -> Result<Option<Vec<u8>>> {
         Ok(self
             .objects

@@ -47,6 +47,9 @@ const PLAIN_CHECKOUT: &[&str] = &[
     "core.untrackedCache=false",
     "index.skipHash=false",
     "submodule.recurse=false",
+    // LFS uses what is on this machine. A worker's `.lfsconfig` could aim a download anywhere.
+    "lfs.url=file:///dev/null",
+    "lfs.skipDownloadErrors=true",
 ];
 
 #[derive(Debug)]
@@ -78,21 +81,43 @@ impl Repo {
         let [root, git_dir, common_dir] = paths.lines().collect::<Vec<_>>()[..] else {
             return Err(unopened("its path has a newline or is not UTF-8".into()));
         };
-        let setting = |record: &bstr::BStr| {
-            let record = record.to_string();
-            let (key, value) = record.split_once('\n').unwrap_or((&record, "true"));
-            (key.to_owned(), value.to_owned())
-        };
-        Ok(Self {
-            config: records(&git("config -z --list").run()?)
-                .map(setting)
-                .collect(),
-            root: root.into(),
-            git_dir: git_dir.into(),
-            common_dir: common_dir.into(),
-            caller: caller.clone(),
+        Self::at(root.into(), git_dir.into(), common_dir.into(), caller)
+    }
+
+    /// A repository that was opened before, even if that work tree is gone.
+    pub fn reopen(root: &Path, common_dir: &Path, caller: &Environment) -> Result<Self> {
+        match Self::open(root, caller) {
+            Ok(repo) if repo.common_dir == common_dir => Ok(repo),
+            Err(error) if !common_dir.exists() => Err(error),
+            _ => Self::at(
+                root.into(),
+                common_dir.join("gone"),
+                common_dir.into(),
+                caller,
+            ),
+        }
+    }
+
+    fn at(
+        root: PathBuf,
+        git_dir: PathBuf,
+        common_dir: PathBuf,
+        caller: &Environment,
+    ) -> Result<Self> {
+        let program = caller.which("git").ok_or(Error::NotInstalled)?;
+        let mut repo = Self {
             program,
-        })
+            caller: caller.clone(),
+            root,
+            git_dir,
+            common_dir,
+            config: BTreeMap::new(),
+        };
+        for record in records(&repo.git("config -z --list").run()?).map(ToString::to_string) {
+            let (key, value) = record.split_once('\n').unwrap_or((&record, "true"));
+            repo.config.insert(key.into(), value.into());
+        }
+        Ok(repo)
     }
 
     /// The top of the user's work tree.
@@ -134,7 +159,14 @@ impl Repo {
     }
 
     pub(crate) fn git(&self, line: &'static str) -> Git {
-        git(&self.program, &self.caller, line).in_dir(&self.root)
+        let git = git(&self.program, &self.caller, line);
+        // The user may remove a linked work tree while its task runs.
+        if self.git_dir.exists() && self.root.exists() {
+            git.in_dir(&self.root)
+        } else {
+            git.in_dir(&self.common_dir)
+                .env("GIT_DIR", &self.common_dir)
+        }
     }
 
     /// Git with the user's objects and settings, but a work tree and index of Proctor's.
@@ -149,7 +181,7 @@ impl Repo {
             .fold(self.git(line), |git, key| git.setting(&format!("{key}=")))
             .settings(PLAIN_CHECKOUT)
             .in_dir(work_tree)
-            .env("GIT_DIR", &self.git_dir)
+            .env("GIT_DIR", &self.common_dir)
             .env("GIT_WORK_TREE", work_tree)
             .env("GIT_INDEX_FILE", index)
     }

@@ -79,6 +79,8 @@ pub struct Access {
     pub shared: Vec<PathBuf>,
     /// Directories to hide even inside one that is shown, as the home directory is.
     pub private: Vec<PathBuf>,
+    /// The user's work tree, for which the workspace stands in.
+    pub checkout: Option<PathBuf>,
     /// Whether `setup` gets the user's registry credentials.
     pub registry_credentials: bool,
 }
@@ -102,6 +104,16 @@ pub(crate) struct Cache {
     pub(crate) on_host: PathBuf,
 }
 
+impl Access {
+    /// A directory of the checkout that is on PATH holds the project's own programs, and the ones
+    /// to run are the workspace's. A virtualenv there is not the project's.
+    fn in_workspace(&self, dir: &Path) -> Option<PathBuf> {
+        let real = dir.is_absolute().then(|| dir.canonicalize().ok())??;
+        let relative = real.strip_prefix(self.checkout.as_ref()?).ok()?;
+        (!view::is_installation(real.parent()?)).then(|| Path::new(WORK).join(relative))
+    }
+}
+
 impl Host {
     #[tracing::instrument(name = "survey_host", skip_all)]
     pub fn survey(caller: &Environment, access: &Access, proctor: &Path) -> Self {
@@ -115,8 +127,19 @@ impl Host {
         );
         env.extend(registries.variables.clone());
 
-        for dir in caller.path_dirs() {
-            view.show_programs(&dir);
+        let mut path = vec![format!("{VENV}/bin"), BIN.into()];
+        for dir in std::env::split_paths(caller.path()) {
+            let inside = access.in_workspace(&dir).unwrap_or_else(|| {
+                view.show_programs(&dir);
+                dir
+            });
+            path.push(inside.display().to_string());
+        }
+        for dir in ["JAVA_HOME", "GOROOT"]
+            .into_iter()
+            .filter_map(|name| caller.get(name))
+        {
+            view.show(Path::new(dir));
         }
         for path in access.shared.iter().chain(&registries.paths) {
             view.show(path);
@@ -124,7 +147,7 @@ impl Host {
         for (variable, default) in MANAGERS {
             if let Some(dir) = caller
                 .dir(variable, default)
-                .and_then(|dir| view.show(&dir))
+                .and_then(|dir| view.show_without_credentials(&dir))
             {
                 env.insert(variable.into(), dir.display().to_string());
             }
@@ -138,12 +161,17 @@ impl Host {
         {
             env.insert("PYTHONUSERBASE".into(), base.display().to_string());
         }
-        env.insert("PATH".into(), format!("{VENV}/bin:{BIN}:{}", caller.path()));
+        env.insert("PATH".into(), path.join(":"));
         let shell = caller.which("bash").unwrap_or_else(|| "/bin/sh".into());
         env.insert("SHELL".into(), shell.display().to_string());
 
         let mut mounts = view.into_mounts();
         mounts.extend(identity());
+        // asdf and mise look for this in every directory above the current one.
+        let versions = caller
+            .home()
+            .and_then(|home| std::fs::read_to_string(home.join(".tool-versions")).ok());
+        mounts.extend(versions.map(|text| Mount::new("/.tool-versions", Source::File(text))));
         if let Ok(proctor) = proctor.canonicalize() {
             mounts.push(Mount::new(
                 format!("{BIN}/proctor"),

@@ -144,7 +144,13 @@ impl Registries {
 
     /// The value that a setting may have in the sandbox, if it belongs there at all.
     fn admit(&mut self, name: &str, value: &str) -> Option<String> {
-        let name = normalized(name);
+        // npm puts a scope or a server before the name.
+        let name = normalized(
+            name.trim_end_matches(':')
+                .rsplit(':')
+                .next()
+                .unwrap_or(name),
+        );
         if is_credential(&name) {
             return None;
         }
@@ -164,18 +170,18 @@ impl Registries {
 
     /// Notes the paths and servers in a value, and returns it without their passwords.
     fn follow(&mut self, value: &str) -> String {
-        let mut clean = value.to_owned();
-        for word in words(value) {
-            let word = word.trim_start_matches("sparse+");
-            match Url::parse(word) {
+        let mut clean = without_logins(value);
+        if let Some(home) = self
+            .caller
+            .home()
+            .filter(|_| words(value).any(|word| word.starts_with("~/")))
+        {
+            clean = clean.replace("~/", &format!("{}/", home.display()));
+        }
+        for word in words(&clean) {
+            match Url::parse(word.trim_start_matches("sparse+")) {
                 Ok(url) if url.scheme() == "file" => self.paths.extend(url.to_file_path()),
-                Ok(mut url) if url.has_host() => {
-                    if !url.username().is_empty() || url.password().is_some() {
-                        let _ = (url.set_username(""), url.set_password(None));
-                        clean = clean.replace(word, url.as_str());
-                    }
-                    self.mirrors.push(url);
-                }
+                Ok(url) if url.has_host() => self.mirrors.push(url),
                 _ if word.starts_with('/') => self.paths.push(word.into()),
                 _ => {}
             }
@@ -260,6 +266,23 @@ fn is_credential(name: &str) -> bool {
         .any(|word| normalized(name).contains(word))
 }
 
+/// Removes what stands between each `://` and an `@`. A password may hold any of the separators.
+fn without_logins(value: &str) -> String {
+    let mut parts = value.split("://");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| {
+        let authority = part.find(['/', ' ', '\n']).unwrap_or(part.len());
+        part[..authority]
+            .rfind('@')
+            .map_or(part, |at| &part[at + 1..])
+    });
+    [first]
+        .into_iter()
+        .chain(rest)
+        .collect::<Vec<_>>()
+        .join("://")
+}
+
 fn words(value: &str) -> impl Iterator<Item = &str> {
     value
         .split([' ', '\t', '\n', ',', '|', '"', '\''])
@@ -278,7 +301,7 @@ mod tests {
     const SETTINGS: [(&str, &str); 5] = [
         (
             ".npmrc",
-            "registry=http://127.0.0.1:4873/\r\n//r.example/:_authToken=SECRET\r\n@x:registry = https://u:SECRET@r.example/\r\nhttps-proxy=http://u:SECRET@proxy.example:3128\r\nprefix=/elsewhere\r\n",
+            "registry=http://127.0.0.1:4873/\r\n//r.example/:_authToken=SECRET\r\n@auth0:registry = https://u:a,SECRET@r.example/\r\nhttps-proxy=http://u:SECRET@proxy.example:3128\r\nprefix=/elsewhere\r\n",
         ),
         (
             ".yarnrc.yml",
@@ -335,13 +358,13 @@ mod tests {
         );
         for setting in [
             "registry=http://127.0.0.1:4873/",
-            "@x:registry = https://r.example/",
+            "@auth0:registry = https://r.example/",
             "    npmRegistryServer:",
             "extra-index-url =\\n    https://p.example/simple",
             "default = true",
             "replace-with",
             "sparse+https://c.example/",
-            "https://g.example/,direct",
+            "https://g.example,direct",
             "main=https://p.example/simple",
         ] {
             assert!(

@@ -51,6 +51,14 @@ const CREDENTIALS: &[&str] = &[
     "etc/npmrc",
     "pip.conf",
     ".env",
+    "conda-meta/state",
+];
+/// Where version managers keep their installations, and how many levels down.
+const NESTED_INSTALLATIONS: [(&str, u8); 4] = [
+    ("versions", 1),
+    ("envs", 1),
+    ("installs", 2),
+    ("tools/image", 2),
 ];
 /// The kernel's own limit on the links in one path.
 const LINK_LIMIT: usize = 40;
@@ -160,6 +168,11 @@ impl View {
             self.show(packages);
         } else if let Some(dir) = program.parent().filter(|dir| self.prefix_of(dir).is_some()) {
             self.show_programs(dir);
+        } else if let Some(dir) = program
+            .parent()
+            .filter(|dir| dir.parent().is_some_and(|above| above.starts_with("/opt")))
+        {
+            self.show_without_credentials(dir);
         }
     }
 
@@ -173,19 +186,36 @@ impl View {
         if prefix.ends_with(".local") {
             // `share` there is every application's data.
             self.show(&prefix.join("lib"));
-        } else if INSTALLATION_MARKS
-            .iter()
-            .any(|mark| prefix.join(mark).exists())
-        {
-            self.show(prefix);
-            CREDENTIALS
-                .iter()
-                .for_each(|file| self.hide(&prefix.join(file)));
+        } else if is_installation(prefix) {
+            self.show_without_credentials(prefix);
         } else {
             for dir in SUPPORT_DIRS {
-                self.show(&prefix.join(dir));
+                self.show_without_credentials(&prefix.join(dir));
             }
         }
+    }
+
+    pub(super) fn show_without_credentials(&mut self, dir: &Path) -> Option<PathBuf> {
+        let dir = self.show(dir)?;
+        let children = |dir: PathBuf| {
+            fs::read_dir(dir)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+        };
+        let nested = NESTED_INSTALLATIONS.iter().flat_map(|(under, depth)| {
+            (0..*depth).fold(vec![dir.join(under)], |dirs, _| {
+                dirs.into_iter().flat_map(children).collect()
+            })
+        });
+        for prefix in nested.chain([dir.clone()]) {
+            let files = CREDENTIALS.iter().map(|file| prefix.join(file));
+            files
+                .filter(|file| file.is_file())
+                .for_each(|file| self.hide(&file));
+        }
+        Some(dir)
     }
 
     /// The installation that a directory of programs belongs to. The home directory is none.
@@ -249,6 +279,12 @@ impl View {
     }
 }
 
+pub(super) fn is_installation(prefix: &Path) -> bool {
+    INSTALLATION_MARKS
+        .iter()
+        .any(|mark| prefix.join(mark).exists())
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;
@@ -301,12 +337,16 @@ mod tests {
             (
                 "app/bin",
                 &["app/bin/run", "app/lib/app.rb"],
-                &["app/.env", "app/config/secrets"],
+                &["app/.env", "app/config/secrets", "app/lib/.env"],
             ),
             (
                 "env/bin",
                 &["env/bin/python", "env/pyvenv.cfg", "env/ssl/ca"],
-                &["env/pip.conf"],
+                &[
+                    "env/pip.conf",
+                    "env/versions/3/pip.conf",
+                    "env/envs/x/conda-meta/state",
+                ],
             ),
         ];
         for (on_path, shown, hidden) in cases {

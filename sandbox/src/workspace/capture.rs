@@ -1,8 +1,9 @@
 //! Builds the tree that `git add -A` would make of a workspace, from its upper layer alone.
 //!
 //! The layer is walked beside the trees of the commit it started from. No symlink is followed, and
-//! no `.git` in it is ever read.
+//! git never sees a `.git` in it.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::FileType;
@@ -23,6 +24,7 @@ use crate::git::{Entry, Objects, Oid, Repo, TreeWriter, records};
 pub(super) const DEPTH_LIMIT: usize = 256;
 const ORIGIN: &str = "origin.json";
 const EXCLUDES: &str = "excludes";
+const INCLUDED: &str = "included";
 const IGNORE_FILE: &str = ".gitignore";
 const ATTRIBUTES_FILE: &str = ".gitattributes";
 
@@ -41,7 +43,8 @@ pub struct Unsaved {
 }
 
 impl Origin {
-    pub(super) fn write(&self, dir: &Path, excludes: &[u8]) -> io::Result<()> {
+    pub(super) fn write(&self, dir: &Path, excludes: &[u8], included: &[u8]) -> io::Result<()> {
+        fs::write(dir.join(INCLUDED), included)?;
         fs::write(dir.join(EXCLUDES), excludes)?;
         fs::write(dir.join(ORIGIN), serde_json::to_vec(self)?)
     }
@@ -59,7 +62,22 @@ impl Unsaved {
         let origin: Origin =
             serde_json::from_slice(&fs::read(self.dir.join(ORIGIN))?).map_err(io::Error::from)?;
         let (work, mut writer) = (self.files(), repo.tree_writer()?);
+        let included = fs::read(self.dir.join(INCLUDED))?;
+        let staged = LazyCell::new(|| {
+            let mut staged = super::index::staged_paths(&work, &origin.commit);
+            staged.retain(|path| !records(&included).any(|included| included == path));
+            staged
+        });
+        let is_staged = |path: &BStr| {
+            let from = |start: &[u8]| {
+                staged.get(staged.partition_point(|staged| staged.as_slice() < start))
+            };
+            let inside = [path, b"/".as_bstr()].map(AsRef::<[u8]>::as_ref).concat();
+            from(path).is_some_and(|next| next == path)
+                || from(&inside).is_some_and(|next| next.starts_with(&inside))
+        };
         let mut scan = Scan {
+            is_staged: &is_staged,
             objects: repo.objects()?,
             ignores: Default::default(),
             known: Vec::new(),
@@ -125,7 +143,9 @@ struct Dir {
     depth: usize,
 }
 
-struct Scan {
+struct Scan<'a> {
+    /// Whether the worker has added a path, or anything under it, in spite of the ignore rules.
+    is_staged: &'a dyn Fn(&BStr) -> bool,
     objects: Objects,
     ignores: gix_ignore::Search,
     /// Index records of the starting commit, for the written files and the attributes above them.
@@ -133,7 +153,7 @@ struct Scan {
     written: Vec<BString>,
 }
 
-impl Scan {
+impl Scan<'_> {
     fn directory(&mut self, top: &Path, dir: Dir) -> Result<Listing> {
         if dir.depth > DEPTH_LIMIT {
             return Err(Error::TooDeep(dir.path));
@@ -176,7 +196,7 @@ impl Scan {
                 Some(old) if kind.is_dir() && old.is_submodule() => Node::Kept(old.clone()),
                 _ if kind.is_dir() => {
                     let base = old.filter(|old| old.is_tree()).map(|old| old.oid.clone());
-                    if ignored && base.is_none() {
+                    if ignored && base.is_none() && !(self.is_staged)(path.as_bstr()) {
                         continue;
                     }
                     let prefix = [&path[..], b"/"].concat().into();
@@ -195,7 +215,7 @@ impl Scan {
                 }
                 _ if kind.is_file() || kind.is_symlink() => {
                     let tracked = old.filter(|old| !old.is_tree());
-                    if ignored && tracked.is_none() {
+                    if ignored && tracked.is_none() && !(self.is_staged)(path.as_bstr()) {
                         continue;
                     }
                     self.known.extend(tracked.map(|old| old.record(&path)));

@@ -19,9 +19,16 @@ pub(super) type History = Lease<Label>;
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Label {
     pub(super) tip: Oid,
+    /// A digest of the repository's tags and shallow boundary at the time.
+    landmarks: String,
 }
 
-pub(super) fn find(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Option<History> {
+pub(super) fn find_or_create(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Result<History> {
+    let boundary = fs::read_to_string(repo.common_dir().join("shallow")).unwrap_or_default();
+    let tags = repo
+        .git("for-each-ref --format=%(objectname)%(refname) refs/tags")
+        .text()?;
+    let landmarks = super::depot::digest(&(tags + &boundary));
     let is_recent_ancestor = |tip: &Oid| {
         let counts = repo
             .git("rev-list --left-right --count")
@@ -33,11 +40,29 @@ pub(super) fn find(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Option<History> 
     let fits = |history: &History| {
         history.label.tip == *commit || is_recent_ancestor(&history.label.tip) == Some(true)
     };
-    shelf.entries().find(fits)
+    let found = shelf
+        .entries::<Label>()
+        .filter(|history| history.label.landmarks == landmarks)
+        .find(fits);
+    found.map_or_else(
+        || {
+            create(
+                shelf,
+                repo,
+                Label {
+                    tip: commit.clone(),
+                    landmarks,
+                },
+                &boundary,
+            )
+        },
+        Ok,
+    )
 }
 
 #[tracing::instrument(name = "pack_history", skip_all)]
-pub(super) fn create(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Result<History> {
+fn create(shelf: &Shelf, repo: &Repo, label: Label, boundary: &str) -> Result<History> {
+    let commit = &label.tip;
     let draft = shelf.scratch.dir()?;
     // Builds ask `git describe` for their version.
     let tags = repo
@@ -55,15 +80,10 @@ pub(super) fn create(shelf: &Shelf, repo: &Repo, commit: &Oid) -> Result<History
         .flat_map(|id| [id, b"\n"]);
     pack(repo, bstr::concat(tips), &draft.path().join("objects"))?;
     fs::write(draft.path().join("packed-refs"), tags)?;
-    if let Ok(boundary) = fs::read(repo.common_dir().join("shallow")) {
+    if !boundary.is_empty() {
         fs::write(draft.path().join("shallow"), boundary)?;
     }
-    Ok(shelf.publish(
-        draft,
-        &Label {
-            tip: commit.clone(),
-        },
-    )?)
+    Ok(shelf.publish(draft, &label)?)
 }
 
 /// Copies what `revisions`, one to a line, reach into a new object directory. Existing deltas are

@@ -1,22 +1,24 @@
 //! Turns a view of one commit into a view of another, by writing only their difference.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use fs_err as fs;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 
 use super::{Backend, Result};
-use crate::git::{Change, Repo, records};
+use crate::git::{Change, Oid, Repo, records};
 
 /// An upper layer, or a full copy.
 pub(super) struct Layer<'a> {
     pub(super) repo: &'a Repo,
     pub(super) backend: Backend,
     pub(super) work: &'a Path,
+    pub(super) commit: &'a Oid,
     /// The index records of the snapshot's `.gitattributes` files.
     pub(super) attributes: &'a [u8],
     /// No written file is dated earlier. One that looked older than the snapshot's build products
@@ -27,6 +29,7 @@ pub(super) struct Layer<'a> {
 impl Layer<'_> {
     /// `index` is a free path, for an index of just the files that are written.
     pub(super) fn apply(&self, changes: &[Change], index: &Path) -> Result<()> {
+        let changes = &[changes, &self.link_targets(changes)?].concat();
         let mut gone: Option<PathBuf> = None;
         for path in changes
             .iter()
@@ -56,6 +59,36 @@ impl Layer<'_> {
         Ok(written
             .iter()
             .try_for_each(|change| self.freshen(&self.path(change)))?)
+    }
+
+    /// A link that changes makes old files appear under new names, and build tools go by the
+    /// target's time. So those files count as changed too.
+    fn link_targets(&self, changes: &[Change]) -> Result<Vec<Change>> {
+        let mut seen: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
+        let mut links: Vec<_> = changes
+            .iter()
+            .filter(|change| change.new.is_symlink())
+            .cloned()
+            .collect();
+        let mut targets = Vec::new();
+        while let Some(link) = links.pop() {
+            let target = self.repo.objects()?.blob(&link.new.oid)?;
+            let Some(target) = in_tree(&link.path, &target) else {
+                continue;
+            };
+            for (path, new) in self.repo.files(self.commit, &[target])? {
+                if seen.insert(path.clone()) {
+                    let change = Change {
+                        path,
+                        old: new.clone(),
+                        new,
+                    };
+                    links.extend(change.new.is_symlink().then(|| change.clone()));
+                    targets.push(change);
+                }
+            }
+        }
+        Ok(targets)
     }
 
     fn path(&self, change: &Change) -> PathBuf {
@@ -96,4 +129,25 @@ impl Layer<'_> {
             AtFlags::SYMLINK_NOFOLLOW,
         )?)
     }
+}
+
+/// The path from the top that a link leads to, unless it leads out of the tree.
+fn in_tree(link: &[u8], target: &[u8]) -> Option<PathBuf> {
+    let target = Path::new(OsStr::from_bytes(link))
+        .parent()?
+        .join(OsStr::from_bytes(target));
+    let mut path = PathBuf::from(".");
+    for component in target
+        .strip_prefix(crate::host::WORK)
+        .unwrap_or(&target)
+        .components()
+    {
+        match component {
+            Component::Normal(name) => path.push(name),
+            Component::ParentDir if path != Path::new(".") => drop(path.pop()),
+            Component::CurDir => {}
+            _ => return None,
+        }
+    }
+    Some(path)
 }

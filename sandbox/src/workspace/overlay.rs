@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bstr::{BStr, ByteSlice};
 use fs_err as fs;
 
 use super::capture::{Origin, Unsaved};
 use super::layer::Layer;
-use super::snapshot::{ATTRIBUTES, GENERATED, INDEX, literal_rule};
+use super::snapshot::{ATTRIBUTES, GENERATED, INDEX};
 use super::volume::{self, Volume};
 use super::{Backend, Depot, Result, ScratchDir, Snapshot, copy, index, metadata};
 use crate::confine::{Mount, Plan, Process};
@@ -99,24 +100,34 @@ impl Workspace {
         } else {
             Vec::new()
         };
-        let mut excludes = [
+        let changes = repo.changes(&tree.label.commit, commit)?;
+        // A directory that the commit has files in is no longer only the build's.
+        let is_tracked = |path: &BStr| {
+            changes
+                .iter()
+                .any(|change| change.path == path.trim_end_with(|c| c == '/'))
+        };
+        let generated = fs::read(tree.dir.join(GENERATED))?;
+        let left_out = records(&generated)
+            .filter(|path| !is_tracked(path))
+            .chain(records(&included));
+        let excludes = [
             repo.excludes(),
             b"\n".into(),
-            fs::read(tree.dir.join(GENERATED))?,
+            bstr::concat(left_out.map(literal_rule)),
         ]
         .concat();
-        excludes.extend(records(&included).flat_map(literal_rule));
 
         let attributes = &fs::read(tree.dir.join(ATTRIBUTES))?;
         let layer = Layer {
             repo,
             backend: *backend,
             work: &work,
+            commit,
             attributes,
             not_before: tree.label.sealed,
         };
         let write_files = || {
-            let changes = repo.changes(&tree.label.commit, commit)?;
             side_by_side(
                 || index::write(repo, &tree.dir.join(INDEX), &work, &changes),
                 || layer.apply(&changes, &dir.join(INDEX)),
@@ -132,7 +143,7 @@ impl Workspace {
             commit: commit.clone(),
             backend: *backend,
         }
-        .write(&dir, &excludes)?;
+        .write(&dir, &excludes, &included)?;
         Ok(Self {
             depot,
             snapshot,
@@ -213,4 +224,18 @@ fn include(source: &Path, work: &Path, path: &Path) -> Result<()> {
         fs::copy(source, target)?;
     }
     Ok(())
+}
+
+/// An ignore rule that matches one path and no other.
+fn literal_rule(path: &BStr) -> Vec<u8> {
+    let escape = |&byte: &u8| match byte {
+        b'\n' | b'\r' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', byte],
+        _ => vec![byte],
+    };
+    b"/".iter()
+        .copied()
+        .chain(path.iter().flat_map(escape))
+        .chain(*b"\n")
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use bstr::{BStr, ByteSlice};
+use bstr::ByteSlice;
 use fs_err as fs;
 use gix_ignore::Search;
 use gix_ignore::glob::pattern::Case;
@@ -29,7 +29,17 @@ pub(super) const STEP_LIMIT: Duration = Duration::from_secs(2 * 3600);
 pub(super) const INDEX: &str = "index";
 /// The index records of the `.gitattributes` files.
 pub(super) const ATTRIBUTES: &str = "attributes";
-/// Ignore rules for what `setup` and the build created, which is never anybody's work.
+/// What `setup` and builds leave that depends on manifests alone, or that knows its own sources.
+const SELF_RENEWING: &[&str] = &[
+    "node_modules/",
+    "target/",
+    ".egg-info/",
+    "Cargo.lock",
+    ".husky/_/",
+    ".yarn/",
+    ".pnp.cjs",
+];
+/// The paths that `setup` and the build created, which are never anybody's work.
 pub(super) const GENERATED: &str = "generated";
 
 /// A built checkout, with the history that a sandbox on it may read.
@@ -49,6 +59,10 @@ pub(super) struct Label {
     key: String,
     /// Later than every file in the snapshot, by any build tool's reckoning.
     pub(super) sealed: SystemTime,
+    /// Whether it holds files made from sources, by a tool that may not notice when those go.
+    has_products: bool,
+    /// The user's caches that lie under its own. It is incomplete without them.
+    caches: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -128,12 +142,32 @@ impl Request {
             repo, host, recipe, ..
         } = &*self.project;
         let line_endings = metadata::LINE_ENDINGS.map(|name| repo.config(&format!("core.{name}")));
-        let is_built = recipe.setup.is_some() || recipe.build.is_some();
-        let tools = is_built.then_some((&host.fingerprint, &recipe.setup, &recipe.build));
+
+        let tools = self
+            .is_built()
+            .then_some((&host.fingerprint, &recipe.setup, &recipe.build));
         digest(&format!(
             "{:?}",
             (env!("CARGO_PKG_VERSION"), self.backend, line_endings, tools)
         ))
+    }
+
+    /// A cache that was cleaned away and made again is another cache.
+    fn caches(&self) -> Vec<String> {
+        let identity = |dir: &Path| {
+            format!(
+                "{dir:?} {:?}",
+                dir.metadata().and_then(|dir| dir.created()).ok()
+            )
+        };
+        let caches = volume::caches(&self.project.host, self.backend)
+            .iter()
+            .filter(|_| self.is_built());
+        caches.map(|cache| identity(&cache.on_host)).collect()
+    }
+
+    fn is_built(&self) -> bool {
+        self.project.recipe.setup.is_some() || self.project.recipe.build.is_some()
     }
 
     fn find(&self) -> Result<Option<Snapshot>> {
@@ -145,22 +179,21 @@ impl Request {
                 inputs.pattern_matching_relative_path(change.path.as_bstr(), None, Case::Sensitive);
             rule.is_some() && !change.is_directory()
         };
-        // The user's caches lie under a snapshot's own, and it is incomplete without them.
-        let volumes = Volume::all(&self.project.host, self.backend);
-        let has_its_caches = |tree: &Lease<Label>| {
-            let names = fs::read_dir(&tree.dir)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.file_name());
-            names
-                .filter(|name| name.as_encoded_bytes().starts_with(b"cache-"))
-                .all(|name| volumes.iter().any(|volume| *volume.name == *name))
-        };
+        let caches = self.caches();
+        let has_its_caches =
+            |tree: &Lease<Label>| tree.label.caches.iter().all(|cache| caches.contains(cache));
         let measure = |tree: Lease<Label>| {
             // This fails if the snapshot's commit has been pruned, which only rules it out.
             let changes = repo.changes(&tree.label.commit, &self.commit).ok()?;
-            (!changes.iter().any(is_input)).then_some((changes.len(), tree))
+            let could_mislead = || {
+                changes.iter().any(|change| !change.new.exists())
+                    || !repo
+                        .is_ancestor(&tree.label.commit, &self.commit)
+                        .unwrap_or(false)
+            };
+            let is_unfit = changes.iter().any(is_input)
+                || (tree.label.has_products && !changes.is_empty() && could_mislead());
+            (!is_unfit).then_some((changes.len(), tree))
         };
         let shelf = self.depot.shelf(repo, "snapshots");
         let usable = shelf
@@ -179,8 +212,7 @@ impl Request {
     fn history(&self) -> Result<History> {
         let (repo, commit) = (&self.project.repo, &self.commit);
         let shelf = self.depot.shelf(repo, "histories");
-        let history = history::find(&shelf, repo, commit)
-            .map_or_else(|| history::create(&shelf, repo, commit), Ok)?;
+        let history = history::find_or_create(&shelf, repo, commit)?;
         history.mark_used()?;
         Ok(history)
     }
@@ -217,8 +249,8 @@ impl Request {
         let next_second = UNIX_EPOCH + Duration::from_secs(seconds + 1);
 
         let recipe = &self.project.recipe;
-        let mut sealed = SystemTime::now();
-        if recipe.setup.is_some() || recipe.build.is_some() {
+        let (mut sealed, mut has_products) = (SystemTime::now(), false);
+        if self.is_built() {
             self.prepare(draft.path(), &history)?;
             if let Some(setup) = &recipe.setup {
                 progress(Progress::Setup(setup));
@@ -246,13 +278,15 @@ impl Request {
                 }
             }
             let (this, dir) = (self.clone(), draft.path().to_owned());
-            blocking(move || this.restore(&dir)).await?;
+            has_products = blocking(move || this.restore(&dir)).await?;
             sealed = SystemTime::now().max(next_second);
         }
         let label = Label {
             commit: self.commit.clone(),
             key: self.key(),
             sealed,
+            has_products,
+            caches: self.caches(),
         };
         let tree = self
             .depot
@@ -345,8 +379,8 @@ impl Request {
     }
 
     /// Undoes what `setup` and the build did to tracked files, so that checks run on exactly the
-    /// committed ones, and notes what they left untracked.
-    fn restore(&self, dir: &Path) -> Result<()> {
+    /// committed ones, and notes what they left untracked. Returns whether that includes products.
+    fn restore(&self, dir: &Path) -> Result<bool> {
         let (work, index) = (dir.join(volume::WORK), dir.join(INDEX));
         let spent = self.depot.scratch.dir()?;
         fs::rename(work.join(".git"), spent.path().join("git"))?;
@@ -356,24 +390,8 @@ impl Request {
             .input(altered)
             .run()?;
         let untracked = git("ls-files -z --others --directory --no-empty-directory").run()?;
-        fs::write(
-            dir.join(GENERATED),
-            bstr::concat(records(&untracked).map(literal_rule)),
-        )?;
-        Ok(())
+        fs::write(dir.join(GENERATED), &untracked)?;
+        Ok(records(&untracked)
+            .any(|path| !SELF_RENEWING.iter().any(|name| path.ends_with_str(name))))
     }
-}
-
-/// An ignore rule that matches one path and no other.
-pub(super) fn literal_rule(path: &BStr) -> Vec<u8> {
-    let escape = |&byte: &u8| match byte {
-        b'\n' | b'\r' => vec![b'?'],
-        b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', byte],
-        _ => vec![byte],
-    };
-    b"/".iter()
-        .copied()
-        .chain(path.iter().flat_map(escape))
-        .chain(*b"\n")
-        .collect()
 }

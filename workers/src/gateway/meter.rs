@@ -11,6 +11,12 @@ use super::{Prices, Provider};
 const BYTES_PER_TOKEN: u64 = 3;
 /// What providers charge for their faster tiers, as a multiple.
 const PREMIUM: u64 = 2;
+const LAST_EVENTS: [&str; 4] = [
+    "message_stop",
+    "response.completed",
+    "response.incomplete",
+    "response.failed",
+];
 
 /// What is left to spend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +59,7 @@ pub(super) struct Tab {
     /// The size of what the model has generated, as far as the reply shows it.
     generated_size: u64,
     reading: Reading,
+    is_whole: bool,
     is_open: bool,
 }
 
@@ -84,6 +91,7 @@ impl Meter {
             request_size: request_size as u64,
             generated_size: 0,
             reading: Reading::default(),
+            is_whole: false,
             is_open: true,
         })
     }
@@ -117,15 +125,20 @@ impl Tab {
     /// and so before it can make the next.
     pub(super) fn observe_stream(&mut self, lines: &[u8]) {
         for data in lines.lines().filter_map(|line| line.strip_prefix(b"data:")) {
-            self.observe(data);
-        }
-        if self.reading.is_final {
-            self.settle();
+            if data.trim_ascii() == b"[DONE]" || LAST_EVENTS.contains(&&*self.observe(data)) {
+                self.finish();
+            }
         }
     }
 
-    /// Takes in one JSON document: an event, or a whole reply.
-    pub(super) fn observe(&mut self, json: &[u8]) {
+    /// The reply has come to its proper end, so the counts in it are the last.
+    pub(super) fn finish(&mut self) {
+        self.is_whole = true;
+        self.settle();
+    }
+
+    /// Takes in one JSON document, an event or a whole reply, and returns its type.
+    pub(super) fn observe(&mut self, json: &[u8]) -> String {
         let event: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
         let delta = event.get("delta").or(event.pointer("/choices/0/delta"));
         let is_event = event["type"].as_str().is_some_and(|kind| kind != "message");
@@ -135,6 +148,7 @@ impl Tab {
             None => json.len() as u64,
         };
         self.reading.observe(&event);
+        crate::text(&event["type"])
     }
 
     fn settle(&mut self) {
@@ -145,8 +159,12 @@ impl Tab {
             input: self.request_size.div_ceil(BYTES_PER_TOKEN),
             ..Usage::default()
         };
-        let mut usage = self.reading.usage(self.provider).unwrap_or(unreported);
-        if !self.reading.is_final {
+        let reported = self.reading.usage(self.provider);
+        let (mut usage, is_exact) = (
+            reported.unwrap_or(unreported),
+            self.is_whole && reported.is_some(),
+        );
+        if !is_exact {
             usage.output = usage
                 .output
                 .max(self.generated_size.div_ceil(BYTES_PER_TOKEN));
@@ -166,7 +184,7 @@ impl Tab {
                 cost
             },
             tokens: usage.prompt().saturating_add(usage.output),
-            estimated: price.is_none() || !self.reading.is_final || self.reading.premium,
+            estimated: price.is_none() || !is_exact || self.reading.premium,
         });
     }
 }

@@ -34,7 +34,7 @@ const HOSTED_FIELDS: &[&str] = &[
     "background",
 ];
 /// Parts of the names of models that search the web by themselves.
-const SEARCHING_MODELS: &[&str] = &["search", ":online"];
+const SEARCHING_MODELS: &[&str] = &["-search", "deep-research", ":online"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Api {
@@ -158,6 +158,7 @@ mod tests {
             json!({"tools": [{"type": "function", "function": {"parameters": schema}}], "background": false}),
             json!({"messages": [{"content": [{"type": "tool_use", "input": {"url": "https://example.com"}}]}]}),
             json!({"input": [{"content": [{"image_url": "data:image/png;base64,AA"}]}]}),
+            json!({"model": "nousresearch/hermes"}),
         ] {
             assert!(!refused(&request), "{request}");
         }

@@ -131,6 +131,7 @@ impl Gateway {
                 .await
                 .map_err(|error| Refusal::unreachable(&error.without_url()))?;
             tab.observe(&body);
+            tab.finish();
             self.notice_rejection(account, status, &body);
             whole(account.redact(body))
         };
@@ -157,7 +158,7 @@ impl Gateway {
                 }
             }
             tab.observe_stream(&pending);
-            drop(tab);
+            tab.finish();
             yield account.redact(pending.freeze());
         }
     }
@@ -176,6 +177,9 @@ impl Gateway {
         let problem = match status {
             StatusCode::UNAUTHORIZED => "was rejected",
             StatusCode::PAYMENT_REQUIRED => "is out of credit",
+            StatusCode::BAD_REQUEST if body.contains_str("credit balance is too low") => {
+                "is out of credit"
+            }
             StatusCode::TOO_MANY_REQUESTS if body.contains_str("insufficient_quota") => {
                 "is out of credit"
             }

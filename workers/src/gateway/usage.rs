@@ -24,8 +24,6 @@ pub(super) struct Reading {
     pub(super) model: Option<String>,
     /// Whether it ran at a premium speed.
     pub(super) premium: bool,
-    /// Whether the count of output tokens is the last one.
-    pub(super) is_final: bool,
 }
 
 impl Usage {
@@ -56,19 +54,16 @@ impl Reading {
         self.premium |= self.usage["speed"] == "fast"
             || reply["service_tier"] == "priority"
             || reply["service_tier"] == "fast";
-        // Some servers put a running count in every chunk of a chat stream.
-        let is_midway = event["type"] == "message_start"
-            || items(&event["choices"])
-                .any(|choice| choice["delta"].is_object() && choice["finish_reason"].is_null());
-        self.is_final = !is_midway;
     }
 
+    /// Counts of zero are a server's placeholder, and say nothing.
     pub(super) fn usage(&self, provider: Provider) -> Option<Usage> {
         let usage = self.usage.is_object().then_some(&self.usage)?;
-        Some(match provider {
+        let usage = match provider {
             Provider::Anthropic => anthropic(usage),
             Provider::OpenAi => openai(usage),
-        })
+        };
+        (usage != Usage::default()).then_some(usage)
     }
 }
 
@@ -131,10 +126,10 @@ mod tests {
         output: 50,
     };
 
-    fn read(provider: Provider, events: &[Value]) -> (Option<Usage>, bool) {
+    fn read(provider: Provider, events: &[Value]) -> Option<Usage> {
         let mut reading = Reading::default();
         events.iter().for_each(|event| reading.observe(event));
-        (reading.usage(provider), reading.is_final)
+        reading.usage(provider)
     }
 
     #[test]
@@ -147,11 +142,8 @@ mod tests {
             {"type": "compaction", "input_tokens": 3, "output_tokens": 5},
             {"type": "message", "input_tokens": 7, "output_tokens": 45},
         ]}});
-        assert!(!read(Provider::Anthropic, std::slice::from_ref(&start)).1);
-        assert_eq!(
-            read(Provider::Anthropic, &[start, delta]),
-            (Some(EXPECTED), true)
-        );
+
+        assert_eq!(read(Provider::Anthropic, &[start, delta]), Some(EXPECTED));
     }
 
     #[test]
@@ -163,7 +155,7 @@ mod tests {
         ] {
             assert_eq!(
                 read(Provider::OpenAi, &[json!({"usage": null}), event]),
-                (Some(EXPECTED), true)
+                Some(EXPECTED)
             );
         }
     }

@@ -13,10 +13,15 @@ pub(crate) struct Stop {}
 impl Stop {
     pub(super) async fn execute(self, shell: &Shell) -> Result {
         let state = StateDir::of(&shell.env)?;
-        let mut is_told = false;
+        let mut told = None;
         while state.try_lock()?.is_none() {
-            if !is_told && let Some((mut rpc, _)) = reach(&state).await {
-                is_told = rpc.stop(v1::StopRequest {}).await.is_ok();
+            match (reach(&state).await, told) {
+                // Another command has already started the next one.
+                (Some((_, running)), Some(pid)) if running.pid != pid => break,
+                (Some((mut rpc, running)), None) => {
+                    told = rpc.stop(v1::StopRequest {}).await.ok().map(|_| running.pid)
+                }
+                _ => {}
             }
             tokio::time::sleep(POLL).await;
         }

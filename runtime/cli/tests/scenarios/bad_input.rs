@@ -32,6 +32,7 @@ fn each_bad_flag_is_named() {
         ("--attempts=0", "cannot have 0 attempts"),
         ("--budget-usd=0", "more than zero"),
         ("--budget-usd=nan", "more than zero"),
+        ("--verify=pytset -q", "`pytset` is not on PATH"),
         ("--verify= ", "--verify is empty"),
         ("--worker=codex", "cannot be used together"),
     ] {
@@ -85,7 +86,7 @@ fn a_mistake_in_either_configuration_is_named_with_its_file_and_line() {
 #[test]
 fn an_agent_needs_its_program_and_its_key() {
     let mut world = sample();
-    world.sh("mkdir ~/only; ln -s \"$(command -v git)\" ~/only");
+    world.sh("mkdir ~/only; ln -s \"$(command -v git)\" /bin/sh ~/only");
     world.set("PATH", world.path("home/only").display());
     refused(&world, world.proctor(&["run", "Fix"]), "no worker is ready");
     world.write("home/only/codex", "#!/bin/sh\necho 42 > answer");
@@ -104,9 +105,7 @@ fn an_agent_needs_its_program_and_its_key() {
         "OPENAI_BASE_URL is not an http or https URL",
     );
     world.set("OPENAI_BASE_URL", "http://127.0.0.1:1/v1");
-    let run = world
-        .proctor(&["run", "Fix", "--verify=. ./check.sh"])
-        .exits(0);
+    let run = world.proctor(&["run", "Fix"]).exits(0);
     run.says("worker: codex; model calls are billed to OPENAI_API_KEY at 127.0.0.1");
 }
 

@@ -156,7 +156,7 @@ fn a_worker_can_use_git_the_tools_on_path_and_its_own_loopback() {
         let script = format!(
             "greet; linked; proctor --version; whoami; probe listen localhost:{}
              [ -z \"$(git status --porcelain)\" ]; git describe; git fsck
-             git mv docs manual; git commit -qm Move; probe rename manual/guide/ handbook; {FIX}",
+             chmod 555 docs/guide; git mv docs manual; chmod 755 manual/guide; git commit -qm Move; probe rename manual/guide/ handbook; {FIX}",
             taken.local_addr().unwrap().port()
         );
         let branch = world
@@ -256,4 +256,20 @@ fn only_the_user_can_show_a_worker_more_of_the_host() {
     run().exits(1).says("data/answer: No such file");
     world.write("state/config.toml", "[sandbox]\nread = ['~/data']");
     run().exits(0);
+}
+
+#[test]
+fn the_projects_own_programs_on_path_are_the_workspaces() {
+    let mut world = sample();
+    world.commit(&[("bin/tool", "#!/bin/sh\ntrue")]);
+    world.write("home/project/lib/secret.log", "secret");
+    world.add_to_path(&world.repo.join("bin"));
+    let script = format!(
+        "tool; [ ! -e {} ]; echo false >> bin/tool",
+        world.repo.join("lib").display()
+    );
+    world
+        .run_with(&script, &["--attempts=1", "--verify=tool"])
+        .exits(1)
+        .because("tests_failed");
 }

@@ -206,3 +206,53 @@ fn a_go_project_works_unconfigured() {
     ];
     detected(&with_tools(&files), "shop.go", "go mod download");
 }
+
+#[test]
+#[ignore = "needs pip and its registry; .ci/interop runs it"]
+fn a_python_extension_is_compiled_from_the_patch() {
+    let setup = "from setuptools import Extension, setup\nsetup(name='shop', ext_modules=[Extension('shop', ['shop.c'])])";
+    let source = "#include <Python.h>\nstatic PyModuleDef shop = {PyModuleDef_HEAD_INIT, \"shop\", \"41\"};\n\
+                  PyMODINIT_FUNC PyInit_shop(void) { return PyModule_Create(&shop); }";
+    let test = "import shop\ndef test_answer():\n    assert shop.__doc__ == '42'\n";
+    detected(
+        &with_tools(&[
+            ("setup.py", setup),
+            ("shop.c", source),
+            ("test_shop.py", test),
+        ]),
+        "shop.c",
+        "pip install",
+    );
+}
+
+#[test]
+#[ignore = "needs Git LFS; .ci/interop runs it"]
+fn lfs_files_work_and_a_worker_cannot_make_the_host_download_one() {
+    let (world, server) = (with_tools(SAMPLE), Model::start([]));
+    world.sh("git lfs install; git lfs track '*.bin'");
+    world.commit(&[("old.bin", "old")]);
+    let pointer = format!(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 5",
+        "a".repeat(64)
+    );
+    let script = format!(
+        "echo '{pointer}' > lure.bin; git config -f .lfsconfig lfs.url http://{}/; echo new > new.bin",
+        server.address
+    );
+    let branch = world
+        .run_with(
+            &script,
+            &[
+                "--attempts=1",
+                "--verify=grep -x old old.bin && grep -x new new.bin",
+            ],
+        )
+        .exits(0)
+        .branch();
+    assert!(
+        world
+            .sh(&format!("git cat-file blob {branch}:new.bin"))
+            .starts_with("version ")
+    );
+    assert!(server.seen().is_empty());
+}

@@ -57,6 +57,7 @@ fn a_moved_branch_gets_a_merge_that_was_verified_too() {
 fn work_that_no_longer_fits_the_branch_does_not_land() {
     for (file, text, why) in [
         ("check.sh", "grep 41 answer", "does not pass"),
+        ("proctor.toml", "verify = 'false'", "does not pass"),
         ("answer", "40\n", "conflicts with your branch in answer"),
     ] {
         let world = with_fix("true");
@@ -99,5 +100,18 @@ fn work_that_started_from_uncommitted_changes_lands_on_top_of_them() {
     assert_eq!(
         world.sh("cat answer new; git status --porcelain"),
         "42\ndraft\nmore\n M new"
+    );
+}
+
+#[test]
+fn work_from_uncommitted_changes_lands_after_other_commits_too() {
+    let world = sample();
+    world.sh("echo 40 > answer; echo draft > new");
+    world.run_with(FIX, &["--dirty"]).exits(0);
+    world.sh("echo x > later; git add later; git commit --quiet -m Later");
+    world.proctor(&["land", "1"]).exits(0);
+    assert_eq!(
+        world.sh("cat answer new later; git status --porcelain; git log -1 --format=%s"),
+        "42\ndraft\nx\nMerge branch 'proctor/1-fix-the-answer'"
     );
 }

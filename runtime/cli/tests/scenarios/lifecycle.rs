@@ -184,3 +184,23 @@ fn a_flood_of_output_is_cut_off_without_harm_to_the_task() {
         .exits(0)
         .says("further output is not kept");
 }
+
+#[test]
+fn work_is_saved_and_goes_on_after_its_work_tree_is_removed() {
+    let mut world = sample();
+    world.sh("git worktree add --quiet ../linked");
+    let main = world.repo.clone();
+    world.repo = world.path("home/linked");
+    let run = world.start_run(IN_TWO_GOES, &[]).until("| working");
+    world.repo = main;
+    world.sh("git worktree remove ../linked; proctor stop");
+    run.finish().exits(3);
+    assert_kept(&world);
+    world.proctor(&["wait", "1"]).exits(0);
+}
+
+#[test]
+fn a_supervisor_holds_none_of_its_callers_descriptors() {
+    let world = sample();
+    world.sh("flock ~/held proctor run Wait --detach --command 'sleep 1000'; flock --nonblock ~/held true");
+}

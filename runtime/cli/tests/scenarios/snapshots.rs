@@ -4,7 +4,7 @@ use proctor_testkit::{FIX, SAMPLE, World};
 
 use crate::{PROCTOR, WITHOUT_OVERLAYS, sample};
 
-const BUILT: &str = "verify = 'sh check.sh && [ -f deps/lib ] && [ -f ~/tool ]'\nsetup = 'sh setup.sh'\nbuild = 'mkdir build && cp answer build'";
+const BUILT: &str = "verify = 'sh check.sh && [ -f deps/lib ] && [ -f ~/tool ]'\nsetup = 'sh setup.sh'\nbuild = 'mkdir -p build && cp answer build'";
 const SETUP: &str = "mkdir deps; echo x > deps/lib; echo x > ~/tool";
 
 fn built() -> World {
@@ -17,12 +17,12 @@ fn built() -> World {
 fn a_snapshot_serves_nearby_commits_until_an_input_of_setup_changes() {
     let world = built();
     world.run(FIX).exits(0).says("setup: sh setup.sh");
-    world.sh("git rm -rq docs");
+
     world.commit(&[("new", "x")]);
     world.proctor(&["stop"]);
     world
         .run(&format!(
-            "[ -f new ]; [ ! -e docs ]; [ -z \"$(git status --porcelain)\" ]; git log --stat; git fsck; [ $(head -c -20 .git/index | sha1sum | cut -c-40) = $(tail -c 20 .git/index | od -An -tx1 | tr -d ' \\n') ]; {FIX}"
+            "[ -f new ];  [ -z \"$(git status --porcelain)\" ]; git log --stat; git fsck; [ $(head -c -20 .git/index | sha1sum | cut -c-40) = $(tail -c 20 .git/index | od -An -tx1 | tr -d ' \\n') ]; {FIX}"
         ))
         .exits(0)
         .never_says("setup:");
@@ -79,7 +79,7 @@ fn a_failed_setup_is_explained_and_not_cached_and_a_failed_build_is_no_obstacle(
             .says("no such package");
         assert_eq!(run.task()["attempts"].as_array().unwrap().len(), 1);
     }
-    world.commit(&[("proctor.toml", "verify = 'true'\nbuild = 'false'")]);
+    world.commit(&[("proctor.toml", "verify = 'true'\nbuild = 'grep 42 answer'")]);
     world.run(FIX).exits(0).says("the base does not build");
 }
 
@@ -88,16 +88,60 @@ fn a_changed_file_is_newer_than_every_build_product_by_a_whole_second() {
     let world = sample();
     world.commit(&[(
         "proctor.toml",
-        "build = 'stat -c %Y answer > ~/second; touch ~/product'",
+        "setup = 'stat -c %Y answer > ~/second; touch ~/product'",
     )]);
     let verify =
-        "--verify=[ answer -nt ~/product ] && [ $(stat -c %Y answer) -gt $(cat ~/second) ]";
+        "--verify=[ answer -nt ~/product ] && [ $(stat -Lc %Y answer) -gt $(cat ~/second) ]";
+    for edit in [
+        "echo 42 > answer; touch -t 200001010000 answer",
+        "ln -s docs/guide dir; ln -sf dir/intro.md answer",
+    ] {
+        world.run_with(edit, &["--attempts=1", verify]).exits(0);
+    }
+}
+
+#[test]
+fn products_of_sources_that_the_base_lacks_are_not_there() {
+    let world = sample();
+    world.commit(&[(
+        "proctor.toml",
+        "verify = 'true'\nsetup = 'cp -r docs build'",
+    )]);
+    world.sh("echo x > docs/draft");
+    world.run_with(FIX, &["--dirty"]).exits(0);
+    world.sh("rm docs/draft");
+    world.run(&format!("[ ! -e build/draft ]; {FIX}")).exits(0);
+    world.sh("git rm --quiet docs/guide/intro.md");
+    world.commit(&[("docs/other", "x")]);
+    world.run(&format!("[ ! -e build/guide ]; {FIX}")).exits(0);
+}
+
+#[test]
+fn a_configured_build_runs_again_on_the_patch() {
+    let world = built();
     world
         .run_with(
-            &format!("{FIX}; touch -t 200001010000 answer"),
-            &["--attempts=1", verify],
+            "echo 7 > answer",
+            &["--attempts=1", "--verify=grep 41 build/answer"],
         )
-        .exits(0);
+        .exits(1)
+        .because("tests_failed");
+}
+
+#[test]
+fn a_reused_snapshot_follows_new_tags_and_newly_tracked_directories() {
+    let world = built();
+    world.run(FIX).exits(0);
+    world.commit(&[("deps/mine", "x")]);
+    world.sh("git tag v2");
+    let branch = world
+        .run(&format!(
+            "[ $(git describe --tags) = v2 ]; echo x > deps/new; {FIX}"
+        ))
+        .exits(0)
+        .never_says("setup:")
+        .branch();
+    assert_eq!(world.sh(&format!("git show {branch}:deps/new")), "x");
 }
 
 #[test]

@@ -240,7 +240,7 @@ fn brief(task: &Task) -> Brief {
         role: Role::IMPLEMENTER,
         attempt: task.attempt_number(),
         owns: vec!["**".into()],
-        verify: task.spec.checks.verify.clone(),
+        verify: task.spec.checks.command(),
         budget: Allowance {
             usd: usd.usd(),
             tokens,
@@ -255,7 +255,7 @@ fn guidance(repo: &git::Repo, base: git::Oid, files: &[&str]) -> git::Result<Opt
     if files.is_empty() {
         return Ok(None);
     }
-    let mut base = repo.objects()?.at(base);
+    let mut base = repo.objects()?.at(repo, base);
     let notes = files
         .iter()
         .filter_map(|file| base.file(file).transpose())

@@ -141,7 +141,7 @@ impl Context {
                 .expect("only a saved patch is verified")
                 .commit),
             base: spec.base.clone(),
-            command: spec.checks.verify.clone(),
+            command: spec.checks.command(),
             time_limit: spec.limits.timeout,
         };
         let snapshot = self.snapshot(session, stop).await?;

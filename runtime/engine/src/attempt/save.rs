@@ -59,8 +59,12 @@ impl Context {
             Some(session) => self.save(session.project.clone(), unsaved).await,
             None => {
                 let save = move || {
-                    let repo = Repo::open(&task.spec.checkout, &Environment::current())
-                        .map_err(Into::into);
+                    let repo = Repo::reopen(
+                        &task.spec.checkout,
+                        &task.spec.repository,
+                        &Environment::current(),
+                    )
+                    .map_err(Into::into);
                     repo.and_then(|repo| save(&repo, &task, &unsaved))
                         .map_err(|error| not_saved(error, &unsaved))
                 };

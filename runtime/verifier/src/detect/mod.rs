@@ -20,12 +20,17 @@ const MANIFESTS: &[&str] = &[
     "pnpm-lock.yaml",
     "pnpm-workspace.yaml",
     "yarn.lock",
+    "bun.lock",
+    "bun.lockb",
     ".npmrc",
     ".yarnrc.yml",
     "pyproject.toml",
     "setup.py",
     "setup.cfg",
     "uv.lock",
+    "poetry.lock",
+    "Pipfile",
+    "Pipfile.lock",
     ".python-version",
     "*requirements*.txt",
     "requirements/*.txt",
@@ -40,6 +45,8 @@ const CARGO_TEST: &str = "cargo test --workspace";
 pub struct Detected {
     pub setup: Option<String>,
     pub build: Option<String>,
+    /// Makes again, from a patch's sources, whatever `setup` made from the base's.
+    pub rebuild: Option<String>,
     pub verify: Option<String>,
 }
 
@@ -48,9 +55,14 @@ pub trait Files {
     fn read(&mut self, path: &str) -> Result<Option<String>>;
     /// See [`Tree::list`].
     fn names(&mut self, dir: &str) -> Result<Vec<String>>;
+    fn paths(&mut self) -> Result<Vec<String>>;
 }
 
-impl Files for Tree {
+impl Files for Tree<'_> {
+    fn paths(&mut self) -> Result<Vec<String>> {
+        Tree::paths(self)
+    }
+
     fn read(&mut self, path: &str) -> Result<Option<String>> {
         let text = |bytes: Vec<u8>| {
             String::from_utf8_lossy(&bytes)
@@ -75,16 +87,22 @@ pub fn detect(
     let stacks = [
         top.has("Cargo.toml").then(|| cargo(verify)),
         node::detect(files, &top)?,
-        python::detect(files, &top, caller)?,
+        python::detect(files, &top, caller, verify)?,
         top.has("go.mod").then(go),
     ];
+    // A stack without checks, beside one that has them, is only tooling.
+    let mut stacks: Vec<_> = stacks.into_iter().flatten().collect();
+    if verify.is_none() && stacks.iter().any(|stack| stack.verify.is_some()) {
+        stacks.retain(|stack| stack.verify.is_some());
+    }
     let all = |step: fn(&Detected) -> Option<&str>| {
-        let steps: Vec<_> = stacks.iter().flatten().filter_map(step).collect();
+        let steps: Vec<_> = stacks.iter().filter_map(step).collect();
         (!steps.is_empty()).then(|| steps.join(" && "))
     };
     Ok(Detected {
         setup: all(|stack| stack.setup.as_deref()),
         build: all(|stack| stack.build.as_deref()),
+        rebuild: all(|stack| stack.rebuild.as_deref()),
         verify: match all(|stack| stack.verify.as_deref()) {
             None => make(files)?,
             found => found,
@@ -132,6 +150,7 @@ fn cargo(verify: Option<&str>) -> Detected {
     Detected {
         setup: Some("cargo fetch".into()),
         build: Some(format!("{options} --no-run")),
+        rebuild: None,
         verify: Some(CARGO_TEST.into()),
     }
 }
@@ -140,6 +159,7 @@ fn go() -> Detected {
     Detected {
         setup: Some("go mod download".into()),
         build: Some("go test -run '^$' ./...".into()),
+        rebuild: None,
         verify: Some("go test ./...".into()),
     }
 }

@@ -1,4 +1,6 @@
-//! npm, pnpm and Yarn projects.
+//! npm, pnpm, Yarn and Bun projects.
+
+use std::collections::BTreeSet;
 
 use proctor_sandbox::git::Result;
 use serde_json::Value;
@@ -22,6 +24,8 @@ pub(super) fn detect(files: &mut impl Files, top: &Top) -> Result<Option<Detecte
         ("pnpm", "pnpm install --frozen-lockfile")
     } else if declared("pnpm") {
         ("pnpm", "pnpm install")
+    } else if top.has("bun.lock") || top.has("bun.lockb") || declared("bun") {
+        ("bun run", "bun install")
     } else if top.has("yarn.lock") || declared("yarn") {
         ("yarn", "yarn install")
     } else if top.has("package-lock.json") || top.has("npm-shrinkwrap.json") {
@@ -39,35 +43,45 @@ pub(super) fn detect(files: &mut impl Files, top: &Top) -> Result<Option<Detecte
 
     // `npm init` writes a script that only complains.
     let test = script("test").filter(|test| !test.contains("no test specified"));
-    // Tests that load a build product would otherwise judge the base's code and not the patch's.
-    let builds_itself = script("pretest")
-        .into_iter()
-        .chain(test)
-        .any(|script| script.contains("build"));
-    let build = (script("build").is_some() && !builds_itself && entry_is_built(&package, top))
-        .then(|| format!("{manager} run build && "));
     Ok(Some(Detected {
         setup: has_dependencies.then(|| install.into()),
         build: None,
-        verify: test.map(|_| format!("{}{manager} test", build.unwrap_or_default())),
+        rebuild: rebuild(&package, top, manager.trim_end_matches(" run")),
+        verify: test.map(|_| format!("{manager} test")),
     }))
 }
 
-/// Whether the package's entry point lies in a directory that is not committed.
-fn entry_is_built(package: &Value, top: &Top) -> bool {
-    fn any_path(value: &Value, test: &impl Fn(&str) -> bool) -> bool {
+/// Tests that load a build product would judge the base's code and not the patch's. An entry point
+/// in a directory that is not committed is one.
+fn rebuild(package: &Value, top: &Top, manager: &str) -> Option<String> {
+    fn paths(value: &Value) -> Vec<&str> {
         match value {
-            Value::String(path) => test(path),
-            Value::Object(fields) => fields.values().any(|value| any_path(value, test)),
-            _ => false,
+            Value::String(path) => vec![path],
+            Value::Object(fields) => fields.values().flat_map(paths).collect(),
+            _ => Vec::new(),
         }
     }
-    let is_absent = |path: &str| {
-        path.trim_start_matches("./")
-            .split_once('/')
-            .is_some_and(|(dir, _)| !top.has(&format!("{dir}/")))
+    if top.has("binding.gyp") {
+        return Some("npm rebuild".into());
+    }
+    let entries = ["main", "exports", "bin"]
+        .into_iter()
+        .flat_map(|field| paths(&package[field]));
+    let dirs = entries.filter_map(|path| Some(path.trim_start_matches("./").split_once('/')?.0));
+    let is_built = |dir: &&str| {
+        !top.has(&format!("{dir}/"))
+            && *dir != "node_modules"
+            && dir.chars().all(char::is_alphanumeric)
+            && !dir.is_empty()
     };
-    ["main", "exports", "bin"]
-        .iter()
-        .any(|field| any_path(&package[field], &is_absent))
+    let built: BTreeSet<_> = dirs.filter(is_built).collect();
+    let script = ["build", "prepare"]
+        .into_iter()
+        .find(|name| package["scripts"][name].is_string())?;
+    (!built.is_empty()).then(|| {
+        format!(
+            "rm -rf {} && {manager} run {script}",
+            Vec::from_iter(built).join(" ")
+        )
+    })
 }

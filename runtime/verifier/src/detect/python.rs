@@ -9,43 +9,63 @@ use super::{Detected, Files, Top};
 
 /// What projects call the dependencies of their tests, the narrowest first.
 const TEST_GROUPS: [&str; 4] = ["test", "tests", "testing", "dev"];
-const TEST_DIRS: [&str; 4] = ["tests/", "test/", "testing/", ""];
-/// How many test files are read to tell unittest from pytest.
+const MANIFESTS: [&str; 6] = [
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "requirements.txt",
+    "Pipfile",
+    "manage.py",
+];
+const NATIVE_SOURCES: [&str; 6] = [".c", ".cc", ".cpp", ".pyx", ".rs", ".f90"];
+/// Past this many test files, pytest is used without reading them.
 const SAMPLE: usize = 200;
+const PYTEST: &str = "python3 -m pytest";
 
+/// `chosen` is the user's own check command.
 pub(super) fn detect(
     files: &mut impl Files,
     top: &Top,
     caller: &Environment,
+    chosen: Option<&str>,
 ) -> Result<Option<Detected>> {
-    let text = files.read("pyproject.toml")?.unwrap_or_default();
-    let pyproject = Value::Table(text.parse::<Table>().unwrap_or_default());
-    let is_package = top.has("setup.py")
-        || ["project", "build-system"]
-            .iter()
-            .any(|key| pyproject.get(key).is_some());
-    let configures_pytest =
-        top.has("pytest.ini") || top.has("conftest.py") || get(&pyproject, "tool.pytest").is_some();
-    let tests = Tests::find(files)?;
-    // A package may keep its tests anywhere. Beside another stack, it may only be packaging.
+    // Beside another stack, Python files without a manifest are only scripts and fixtures.
     let stands_alone = !["Cargo.toml", "package.json", "go.mod"]
         .iter()
         .any(|other| top.has(other));
-    let has_tests = tests.is_some() || configures_pytest || (is_package && stands_alone);
-    let wanted = requirements(files, top, &pyproject)?;
-    if !has_tests && (wanted.is_empty() || !stands_alone) {
+    let has_manifest = MANIFESTS.iter().any(|name| top.has(name));
+    if !has_manifest && !chosen.map_or(stands_alone, |chosen| chosen.contains("pytest")) {
         return Ok(None);
     }
+    let pyproject = read_toml(files, "pyproject.toml")?;
+    let paths = files.paths()?;
+    let verify = test_command(files, top, &paths)?;
+    let mut wanted = requirements(files, top, &pyproject)?;
+    let needs_pytest = chosen
+        .or(verify.as_deref())
+        .is_some_and(|command| command.contains("pytest"));
+    let pytest =
+        (needs_pytest && !wanted.iter().any(|name| name == "pytest")).then(|| "pytest".to_owned());
 
-    let unittest = tests
-        .and_then(|tests| tests.unittest)
-        .filter(|_| !configures_pytest);
-    let pytest = (has_tests && unittest.is_none()).then(|| "pytest".to_owned());
-    let install = |wanted: Vec<String>| {
-        let wanted =
-            shlex::try_join(wanted.iter().chain(&pytest).map(String::as_str)).unwrap_or_default();
-        format!("python3 -m venv {VENV} && {VENV}/bin/python -m pip install {wanted}")
+    // An editable install follows changes to Python files, but not to compiled ones.
+    let is_native = |path: &String| {
+        NATIVE_SOURCES.iter().any(|ending| path.ends_with(ending)) && !path.starts_with("test")
     };
+    let compiles = wanted.first().is_some_and(|first| first == "-e") && paths.iter().any(is_native);
+    let mut tools: Vec<_> = pytest.into_iter().collect();
+    if compiles {
+        let declared = get(&pyproject, "build-system.requires")
+            .into_iter()
+            .flat_map(items)
+            .filter_map(Value::as_str);
+        tools.extend(
+            declared
+                .chain(["setuptools", "wheel", "editables", "pip"])
+                .map(String::from),
+        );
+    }
+    let quoted =
+        |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
     let setup = if top.has("uv.lock") && caller.which("uv").is_some() {
         let mut sync = String::from("uv sync --frozen --compile-bytecode");
         for (table, flag) in [
@@ -56,97 +76,100 @@ pub(super) fn detect(
                 test_group(get(&pyproject, table)).map(|(name, _)| format!(" --{flag} {name}")),
             );
         }
-        Some(
-            sync + if pytest.is_some() {
-                " && uv pip install pytest"
-            } else {
-                ""
-            },
-        )
-    } else if !wanted.is_empty() {
-        Some(install(wanted))
+        sync.extend((!tools.is_empty()).then(|| format!(" && uv pip install {}", quoted(&tools))));
+        Some(sync)
     } else {
-        pytest.is_some().then(|| {
-            format!(
-                "{{ python3 -c 'import pytest' 2>/dev/null || {{ {}; }}; }}",
-                install(wanted)
-            )
+        let only_pytest = wanted.is_empty();
+        wanted.extend(tools);
+        let install = format!(
+            "python3 -m venv {VENV} && {VENV}/bin/pip install {}",
+            quoted(&wanted)
+        );
+        (!wanted.is_empty()).then(|| {
+            if only_pytest {
+                format!("(python3 -c 'import pytest' 2>/dev/null || ({install}))")
+            } else {
+                install
+            }
         })
     };
-    let verify = has_tests.then(|| unittest.unwrap_or_else(|| "python3 -m pytest".into()));
+    let rebuild = compiles
+        .then(|| "python3 -m pip install --quiet --no-deps --no-build-isolation -e .".into());
     Ok(Some(Detected {
         setup,
         build: None,
+        rebuild,
         verify,
     }))
 }
 
-struct Tests {
-    /// The command that runs them, if unittest would find them all.
-    unittest: Option<String>,
+/// Pytest runs every kind of test. Unittest needs no install, and is used if it would miss none.
+fn test_command(files: &mut impl Files, top: &Top, paths: &[String]) -> Result<Option<String>> {
+    let mut mentions_pytest = top.has("pytest.ini");
+    for name in ["pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt"] {
+        mentions_pytest |= files
+            .read(name)?
+            .is_some_and(|text| text.contains("pytest"));
+    }
+    let split = |path| str::rsplit_once(path, '/').unwrap_or(("", path));
+    mentions_pytest |= paths.iter().any(|path| split(path).1 == "conftest.py");
+    if top.has("manage.py") && !mentions_pytest {
+        return Ok(Some("python3 manage.py test".into()));
+    }
+    let is_test = |name: &str| {
+        name.ends_with("_test.py") || (name.starts_with("test_") && name.ends_with(".py"))
+    };
+    let is_lone_test = |path: &str| matches!(path, "test.py" | "tests.py");
+    let tests: Vec<_> = paths
+        .iter()
+        .filter(|path| is_test(split(path).1) || is_lone_test(path))
+        .collect();
+    let Some((dir, _)) = tests.first().map(|path| split(path)) else {
+        return Ok(None);
+    };
+
+    let mut suits_unittest = !mentions_pytest
+        && tests.len() <= SAMPLE
+        && dir.chars().all(|c| c.is_alphanumeric() || "_/".contains(c));
+    for path in &tests {
+        suits_unittest = suits_unittest
+            && split(path).0 == dir
+            && split(path).1.starts_with("test")
+            && files
+                .read(path)?
+                .is_some_and(|source| is_all_unittest(&source));
+    }
+    if !suits_unittest {
+        let unnamed = tests
+            .iter()
+            .filter(|path| is_lone_test(path) && tests.len() == 1);
+        return Ok(Some(
+            unnamed.fold(PYTEST.into(), |command, path| format!("{command} {path}")),
+        ));
+    }
+    let start = match dir {
+        "" => String::new(),
+        _ if paths.contains(&format!("{dir}/__init__.py")) => format!(" -s {dir} -t ."),
+        _ => format!(" -s {dir}"),
+    };
+    Ok(Some(format!("python3 -m unittest discover{start}")))
 }
 
-impl Tests {
-    fn find(files: &mut impl Files) -> Result<Option<Self>> {
-        let is_test = |name: &&String| {
-            name.ends_with("_test.py") || (name.starts_with("test") && name.ends_with(".py"))
-        };
-        let mut found = Vec::new();
-        for dir in TEST_DIRS {
-            let names = files.names(dir)?;
-            let subdirs: Vec<_> = names
-                .iter()
-                .filter(|name| !dir.is_empty() && name.ends_with('/'))
-                .collect();
-            let mut paths: Vec<_> = names
-                .iter()
-                .filter(is_test)
-                .map(|name| format!("{dir}{name}"))
-                .collect();
-            let mut is_flat = true;
-            for subdir in subdirs.iter().take(SAMPLE) {
-                let nested = files.names(&format!("{dir}{subdir}"))?;
-                is_flat &= !nested
-                    .iter()
-                    .any(|name| name.ends_with(".py") || name.ends_with('/'));
-                paths.extend(
-                    nested
-                        .iter()
-                        .filter(is_test)
-                        .map(|name| format!("{dir}{subdir}{name}")),
-                );
-            }
-            let discoverable = is_flat
-                && !names
-                    .iter()
-                    .any(|name| name == "conftest.py" || name.ends_with("_test.py"));
-            let is_package = names.iter().any(|name| name == "__init__.py");
-            found.extend((!paths.is_empty()).then_some((dir, paths, discoverable, is_package)));
-        }
-        let (dir, paths, is_package) = match &found[..] {
-            [] => return Ok(None),
-            [(dir, paths, true, is_package)] if paths.len() <= SAMPLE => (dir, paths, *is_package),
-            _ => return Ok(Some(Self { unittest: None })),
-        };
-        for path in paths {
-            let source = files.read(path)?.unwrap_or_default();
-            if !source.contains("unittest")
-                || source.contains("pytest")
-                || source.contains("\ndef test")
-                || !source.contains("TestCase")
-            {
-                return Ok(Some(Self { unittest: None }));
-            }
-        }
-        let start = match dir.trim_end_matches('/') {
-            "" => String::new(),
-            dir if is_package => format!(" -s {dir} -t ."),
-            dir => format!(" -s {dir}"),
-        };
-        Ok(Some(Self {
-            unittest: Some(format!("python3 -m unittest discover{start}")),
-        }))
-    }
+fn is_all_unittest(source: &str) -> bool {
+    let is_pytests = |line: &str| {
+        line.starts_with("def test") || (line.starts_with("class Test") && !line.contains('('))
+    };
+    source.contains("TestCase") && !source.contains("pytest") && !source.lines().any(is_pytests)
+}
+
+fn read_toml(files: &mut impl Files, path: &str) -> Result<Value> {
+    Ok(Value::Table(
+        files
+            .read(path)?
+            .unwrap_or_default()
+            .parse()
+            .unwrap_or_default(),
+    ))
 }
 
 /// The arguments of `pip install` for the project and its tests.
@@ -179,7 +202,7 @@ fn requirements(files: &mut impl Files, top: &Top, pyproject: &Value) -> Result<
                 .filter_map(Value::as_str)
                 .map(String::from),
         );
-        wanted.extend(poetry_names(get(pyproject, "tool.poetry.dependencies")));
+        wanted.extend(names(get(pyproject, "tool.poetry.dependencies")));
     }
 
     let groups = pyproject.get("dependency-groups");
@@ -205,9 +228,16 @@ fn requirements(files: &mut impl Files, top: &Top, pyproject: &Value) -> Result<
     }
     let poetry = test_group(get(pyproject, "tool.poetry.group"))
         .and_then(|(_, group)| group.get("dependencies"));
-    wanted.extend(poetry_names(
+    wanted.extend(names(
         poetry.or(get(pyproject, "tool.poetry.dev-dependencies")),
     ));
+
+    let pipfile = read_toml(files, "Pipfile")?;
+    wanted.extend(
+        ["packages", "dev-packages"]
+            .into_iter()
+            .flat_map(|table| names(pipfile.get(table))),
+    );
 
     let mut present = top.0.clone();
     for dir in ["requirements/", "tests/"] {
@@ -246,8 +276,8 @@ fn test_group(groups: Option<&Value>) -> Option<(&'static str, &Value)> {
         .find_map(|name| Some((name, groups?.get(name)?)))
 }
 
-/// Poetry's version ranges are not pip's, so only the names carry over.
-fn poetry_names(table: Option<&Value>) -> impl Iterator<Item = String> {
+/// Poetry's and Pipenv's version ranges are not pip's, so only the names carry over.
+fn names(table: Option<&Value>) -> impl Iterator<Item = String> {
     table
         .and_then(Value::as_table)
         .into_iter()

@@ -8,6 +8,10 @@ const UNITTEST: &str = "import unittest\nclass T(unittest.TestCase): pass";
 const JEST: &str = r#"{"scripts": {"test": "jest"}, "devDependencies": {"jest": "1"}}"#;
 
 impl Files for Table<'_> {
+    fn paths(&mut self) -> Result<Vec<String>> {
+        Ok(self.iter().map(|(path, _)| path.to_string()).collect())
+    }
+
     fn read(&mut self, path: &str) -> Result<Option<String>> {
         Ok(self
             .iter()
@@ -58,7 +62,7 @@ fn each_kind_of_project_gets_its_own_checks() {
                 "package.json",
                 r#"{"main": "dist/a.js", "scripts": {"build": "tsc", "test": "ava"}}"#,
             )],
-            Some("npm run build && npm test"),
+            Some("npm test"),
         ),
         (
             &[
@@ -69,6 +73,23 @@ fn each_kind_of_project_gets_its_own_checks() {
                 ("src/a.js", ""),
             ],
             Some("npm test"),
+        ),
+        (
+            &[("Cargo.toml", ""), ("tests/test_gen.py", "")],
+            Some("cargo test --workspace"),
+        ),
+        (
+            &[("package.json", JEST), ("bun.lock", "")],
+            Some("bun run test"),
+        ),
+        (
+            &[("manage.py", ""), ("shop/tests.py", "")],
+            Some("python3 manage.py test"),
+        ),
+        (&[("pyproject.toml", "[project]")], None),
+        (
+            &[("requirements.txt", ""), ("app/tests/test_a.py", "")],
+            Some("python3 -m pytest"),
         ),
         (
             &[("test_a.py", UNITTEST)],
@@ -100,6 +121,12 @@ fn pytest_runs_whenever_unittest_would_miss_a_test() {
         ("tests/unit/test_b.py", UNITTEST),
         ("test_b.py", UNITTEST),
         ("tests/conftest.py", ""),
+        ("pkg/tests/test_b.py", UNITTEST),
+        (
+            "tests/test_b.py",
+            "class TestA(TestCase): pass\nclass TestB: pass",
+        ),
+        ("setup.cfg", "[tool:pytest]"),
     ] {
         let verify = found(&[("tests/test_a.py", UNITTEST), other]).verify;
         assert_eq!(verify.as_deref(), Some("python3 -m pytest"), "{other:?}");
@@ -117,11 +144,15 @@ fn setup_installs_what_the_tests_need_and_is_absent_when_they_need_nothing() {
         ),
         (&[("package.json", JEST), ("yarn.lock", "")], "yarn install"),
         (
-            &[("pyproject.toml", groups)],
+            &[("pyproject.toml", groups), ("test_a.py", "")],
             "pip install 'a>1' b c pytest",
         ),
         (
-            &[("pyproject.toml", package), ("requirements/tests.txt", "")],
+            &[
+                ("pyproject.toml", package),
+                ("requirements/tests.txt", ""),
+                ("test_a.py", ""),
+            ],
             "pip install -e '.[testing]' -r requirements/tests.txt pytest",
         ),
     ];
@@ -154,4 +185,24 @@ fn the_build_warms_what_a_chosen_cargo_command_will_use() {
             build
         );
     }
+}
+
+#[test]
+fn what_setup_compiled_is_made_again_from_the_patch() {
+    let built = r#"{"main": "./dist/a.js", "scripts": {"prepare": "tsc"}}"#;
+    assert_eq!(
+        found(&[("package.json", built)]).rebuild.unwrap(),
+        "rm -rf dist && npm run prepare"
+    );
+    assert_eq!(
+        found(&[("package.json", built), ("dist/a.js", "")]).rebuild,
+        None
+    );
+    assert!(
+        found(&[("setup.py", ""), ("ext.c", "")])
+            .rebuild
+            .unwrap()
+            .ends_with("-e .")
+    );
+    assert_eq!(found(&[("setup.py", ""), ("shop.py", "")]).rebuild, None);
 }
