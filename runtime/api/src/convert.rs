@@ -1,7 +1,10 @@
 //! Between protobuf messages and the runtime's own types.
 
-use proctor_engine::{BudgetRequest, Caller, Finding, Health, Problem, ProblemKind};
-use proctor_kernel::{Attempt, Evidence, Outcome, Patch, Phase, Reason, Spend, Task, TaskId};
+use proctor_engine::{BudgetRequest, Caller, Finding, Health, Problem, ProblemKind, Request};
+use proctor_kernel::{
+    Attempt, Canary, Evidence, Patch, Phase, Reason, Spend, Strength, Task, TaskId, Tests, Verdict,
+    Worker,
+};
 use proctor_proto::v1;
 use proctor_store::{Entry, Kind};
 use tonic::metadata::MetadataValue;
@@ -50,30 +53,53 @@ pub(crate) fn budget(budget: Option<v1::Budget>) -> BudgetRequest {
     BudgetRequest { usd, tokens }
 }
 
+pub(crate) fn request(request: v1::SubmitRequest) -> Request {
+    Request {
+        goal: request.goal,
+        file: request.file.map(Into::into),
+        workers: request.workers,
+        commands: request.commands,
+        model: request.model,
+        verify: request.verify,
+        must_pass: request.must_pass,
+        hidden: request.hidden.map(Into::into),
+        owns: request.owns,
+        base: request.base,
+        into: request.into,
+        dirty: request.dirty,
+        cold: request.cold,
+        jobs: request.jobs,
+        attempts: request.attempts,
+        best_of: request.best_of,
+        timeout: request.timeout_ms.map(std::time::Duration::from_millis),
+        budget: budget(request.budget),
+    }
+}
+
 pub(crate) fn task(task: Task) -> v1::Task {
-    let (state, branch) = match &task.phase {
-        Phase::Running(_) => (v1::State::Running, None),
+    let (state, result) = match &task.phase {
+        Phase::Queued => (v1::State::Queued, None),
+        Phase::Running => (v1::State::Running, None),
         Phase::Waiting(_) => (v1::State::Waiting, None),
-        Phase::Done { branch } => (v1::State::Done, Some(branch.clone())),
+        Phase::Done { branch, commit, .. } => {
+            (v1::State::Done, Some((branch.clone(), commit.to_string())))
+        }
         Phase::Failed(_) => (v1::State::Failed, None),
+        Phase::Blocked(_) => (v1::State::Blocked, None),
         Phase::Cancelled(_) => (v1::State::Cancelled, None),
     };
+    let (branch, commit) = result.unzip();
+    let workers = task.spec.workers.clone();
+    let worker = workers[task.leader().map_or(0, |attempt| attempt.worker)].clone();
     let budget = task.spec.limits.budget;
     v1::Task {
         id: task.id.to_string(),
         title: task.spec.title(),
         state: state.into(),
-        reasons: task
-            .phase
-            .reason()
-            .cloned()
-            .map(reason)
-            .into_iter()
-            .collect(),
-        commit: branch
-            .as_ref()
-            .and(task.patch())
-            .map(|patch| patch.commit.to_string()),
+        reasons: task.phase.reasons().iter().cloned().map(reason).collect(),
+        work: task.work().map(|attempt| attempt.number),
+        held: task.held().is_some(),
+        commit,
         branch,
         spend: Some(spend(task.spend())),
         budget: Some(v1::Budget {
@@ -83,10 +109,15 @@ pub(crate) fn task(task: Task) -> v1::Task {
         goal: task.spec.goal,
         checkout: task.spec.checkout.display().to_string(),
         base: task.spec.base.0,
-        worker: task.spec.worker.name,
-        model: task.spec.worker.model,
+        name: task.spec.name,
+        worker: worker.name,
+        model: worker.model,
         verify: task.spec.checks.verify,
-        attempts: task.attempts.into_iter().map(attempt).collect(),
+        attempts: task
+            .attempts
+            .into_iter()
+            .map(|own| attempt(own, &workers))
+            .collect(),
         landing: task.landed.map(|landing| v1::Landing {
             commit: landing.commit.0,
             evidence: landing.evidence.map(evidence),
@@ -96,9 +127,15 @@ pub(crate) fn task(task: Task) -> v1::Task {
     }
 }
 
-fn attempt(attempt: Attempt) -> v1::Attempt {
+fn attempt(attempt: Attempt, workers: &[Worker]) -> v1::Attempt {
     v1::Attempt {
         number: attempt.number,
+        worker: workers[attempt.worker].name.clone(),
+        integrations: attempt
+            .integrations
+            .into_iter()
+            .map(|tree| tree.0)
+            .collect(),
         patch: attempt.patch.map(patch),
         claim: attempt.claim,
         evidence: attempt.evidence.map(evidence),
@@ -127,18 +164,43 @@ fn patch(patch: Patch) -> v1::Patch {
 }
 
 fn evidence(evidence: Evidence) -> v1::Evidence {
+    let verdict = match evidence.verdict {
+        Verdict::Passed => v1::Verdict::Passed,
+        Verdict::Held(_) => v1::Verdict::Held,
+        Verdict::Failed(_) => v1::Verdict::Failed,
+    };
+    let strength = match evidence.strength() {
+        Strength::ExitCodeOnly => v1::Strength::ExitCodeOnly,
+        Strength::NothingBroke => v1::Strength::NothingBroke,
+        Strength::TestsFixed => v1::Strength::TestsFixed,
+    };
     v1::Evidence {
         tree: evidence.tree.0,
         base: evidence.base.0,
         command: evidence.command,
-        passed: evidence.outcome == Outcome::Passed,
-        exit_code: match evidence.outcome {
-            Outcome::Passed => Some(0),
-            Outcome::Failed { code } => Some(code.into()),
-            Outcome::TimedOut => None,
-        },
+        verdict: verdict.into(),
+        strength: strength.into(),
+        exit_code: evidence.exit_code.map(Into::into),
         duration_ms: evidence.duration.as_millis() as u64,
         output: evidence.output,
+        tests: evidence.tests.map(tests),
+        test_changes: evidence.test_changes,
+    }
+}
+
+fn tests(tests: Tests) -> v1::Tests {
+    v1::Tests {
+        passed: tests.passed,
+        skipped: tests.skipped,
+        added: tests.added,
+        failed: tests.failed,
+        old_failures: tests.old_failures,
+        fixed: tests.fixed,
+        flaky: tests.flaky,
+        missing: tests.missing,
+        harness_can_fail: (tests.canary != Canary::NotRun)
+            .then_some(tests.canary == Canary::Failed),
+        hidden_failed: tests.hidden.map(|hidden| hidden.failed),
     }
 }
 

@@ -1,7 +1,6 @@
 //! `proctor.v1.SupervisorService`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -70,39 +69,82 @@ impl SupervisorService for Service {
     }
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
-        let v1::SubmitRequest {
-            caller,
-            goal,
-            worker,
-            command,
-            model,
-            verify,
-            base,
-            dirty,
-            cold,
-            attempts,
-            timeout_ms,
-            budget,
-        } = request.into_inner();
-        let (timeout, budget) = (
-            timeout_ms.map(Duration::from_millis),
-            convert::budget(budget),
-        );
-        let request = proctor_engine::Request {
-            goal,
-            worker,
-            command,
-            model,
-            verify,
-            base,
-            dirty,
-            cold,
-            attempts,
-            timeout,
-            budget,
-        };
+        let mut request = request.into_inner();
+        let caller = convert::caller(request.caller.take())?;
+        let tasks = self
+            .engine
+            .submit(convert::request(request), caller)
+            .await
+            .map_err(status)?;
         Ok(v1::SubmitResponse {
-            task: task(self.engine.submit(request, convert::caller(caller)?).await)?,
+            tasks: tasks.into_iter().map(convert::task).collect(),
+        }
+        .into())
+    }
+
+    async fn resume_interrupted(
+        &self,
+        request: Request<v1::ResumeInterruptedRequest>,
+    ) -> Reply<v1::ResumeInterruptedResponse> {
+        let v1::ResumeInterruptedRequest { caller, ids } = request.into_inner();
+        let ids = ids
+            .iter()
+            .map(|id| convert::id(id))
+            .collect::<Result<Vec<_>, _>>()?;
+        self.engine
+            .resume_interrupted(&ids, convert::caller(caller)?)
+            .await
+            .map_err(status)?;
+        Ok(v1::ResumeInterruptedResponse {}.into())
+    }
+
+    async fn approve(&self, request: Request<v1::ApproveRequest>) -> Reply<v1::ApproveResponse> {
+        let v1::ApproveRequest {
+            caller,
+            id,
+            commit,
+            as_known,
+        } = request.into_inner();
+        let approved = self.engine.approve(
+            convert::id(&id)?,
+            commit,
+            as_known,
+            convert::caller(caller)?,
+        );
+        Ok(v1::ApproveResponse {
+            task: task(approved.await)?,
+        }
+        .into())
+    }
+
+    async fn reject(&self, request: Request<v1::RejectRequest>) -> Reply<v1::RejectResponse> {
+        let v1::RejectRequest { caller, id, note } = request.into_inner();
+        Ok(v1::RejectResponse {
+            task: task(
+                self.engine
+                    .reject(convert::id(&id)?, note, convert::caller(caller)?)
+                    .await,
+            )?,
+        }
+        .into())
+    }
+
+    async fn update_known_failures(
+        &self,
+        request: Request<v1::UpdateKnownFailuresRequest>,
+    ) -> Reply<v1::UpdateKnownFailuresResponse> {
+        let v1::UpdateKnownFailuresRequest {
+            caller,
+            add_from,
+            forget,
+        } = request.into_inner();
+        let known = self.engine.known_failures(
+            add_from.as_deref().map(convert::id).transpose()?,
+            forget,
+            convert::caller(caller)?,
+        );
+        Ok(v1::UpdateKnownFailuresResponse {
+            tests: Vec::from_iter(known.await.map_err(status)?),
         }
         .into())
     }
@@ -222,8 +264,10 @@ impl SupervisorService for Service {
         let stop = self.stop.child_token();
         let on_hang_up = stop.clone().drop_guard();
         tokio::spawn(async move {
-            let progress =
-                |entry| drop(updates.send(Ok(land_response::Update::Entry(convert::entry(entry)))));
+            let entries = updates.clone();
+            let progress = move |entry| {
+                drop(entries.send(Ok(land_response::Update::Entry(convert::entry(entry)))))
+            };
             let landed = engine.land(id, caller, &stop, progress).await.map(
                 |Landed {
                      task,

@@ -163,8 +163,8 @@ fn sandbox_start() {
     let head = repo.objects().unwrap().commit("HEAD").unwrap().unwrap();
     let host = Host::survey(&caller, &Access::default(), PROCTOR.as_ref());
     let project = Arc::new(Project {
-        repo,
-        host,
+        repo: repo.into(),
+        host: host.into(),
         recipe: Recipe::default(),
         include_files: false,
     });

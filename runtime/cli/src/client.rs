@@ -157,19 +157,4 @@ impl Supervisor {
             .task
             .unwrap_or_default())
     }
-
-    pub(crate) async fn resume(&mut self, id: &str, budget: v1::Budget) -> Result<v1::Task> {
-        let request = v1::ResumeRequest {
-            caller: self.caller.clone(),
-            id: id.into(),
-            budget: Some(budget),
-        };
-        Ok(self
-            .rpc
-            .resume(request)
-            .await?
-            .into_inner()
-            .task
-            .unwrap_or_default())
-    }
 }

@@ -2,15 +2,66 @@
 
 use std::process::ExitCode;
 
+use futures_util::future::{join_all, try_join_all};
 use proctor_proto::v1::follow_response::Update;
 use proctor_proto::v1::{self, State, Task};
-use tokio::signal::unix::Signal;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::Supervisor;
 use crate::failure::{FAILED, Failure, INTERRUPTED, NEEDS_A_HUMAN, Result};
 use crate::progress::Screen;
 use crate::terminal::Format;
 use crate::{json, report, terminal};
+
+/// Whether a command that sets tasks going stays with them.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub(crate) struct Attendance {
+    /// Return at once, and leave the work running
+    #[arg(long)]
+    detach: bool,
+    #[arg(skip)]
+    pub(crate) screen: Screen,
+}
+
+impl Attendance {
+    /// Follows the tasks that `start` returns. Ctrl-C cancels them, and a second one just leaves.
+    pub(crate) async fn see_through(
+        &self,
+        supervisor: &Supervisor,
+        start: impl Future<Output = Result<impl IntoIterator<Item = Task>>>,
+    ) -> Result<Vec<Task>> {
+        let mut ctrl_c = signal(SignalKind::interrupt())?;
+        let tasks = Vec::from_iter(start.await.map_err(Failure::not_started)?);
+        if self.detach {
+            return Ok(tasks);
+        }
+        let following = tasks.iter().map(|task| {
+            supervisor
+                .clone()
+                .follow(&task.id, task.attempts.is_empty(), &self.screen)
+        });
+        let cancelling = async {
+            ctrl_c.recv().await;
+            // The last first, or those would start as their elders make room. Some may have ended.
+            join_all(tasks.iter().rev().map(async |task| {
+                supervisor
+                    .rpc
+                    .clone()
+                    .cancel(v1::CancelRequest {
+                        id: task.id.clone(),
+                    })
+                    .await
+            }))
+            .await;
+            ctrl_c.recv().await;
+            std::process::exit(INTERRUPTED.into())
+        };
+        tokio::select! {
+            tasks = try_join_all(following) => tasks,
+            never = cancelling => never,
+        }
+    }
+}
 
 impl Supervisor {
     /// Shows the task's progress, and returns it once it has ended or needs a human.
@@ -20,7 +71,7 @@ impl Supervisor {
         from_start: bool,
         screen: &Screen,
     ) -> Result<Task> {
-        let progress = screen.progress(id);
+        let mut progress = screen.progress(id);
         let mut updates = self
             .rpc
             .follow(v1::FollowRequest {
@@ -35,35 +86,13 @@ impl Supervisor {
                 Some(Update::Entries(page)) => {
                     page.entries.iter().for_each(|entry| progress.entry(entry))
                 }
-                Some(Update::Task(task)) if task.state() != State::Running => return Ok(*task),
-                Some(Update::Task(task)) => progress.task(&task),
-                None => {}
+                Some(Update::Task(task)) if task.state() == State::Running => progress.task(&task),
+                Some(Update::Task(task)) if task.state() != State::Queued => return Ok(*task),
+                _ => {}
             }
         }
         Err(Failure::new("the supervisor stopped reporting")
             .hint(format!("`proctor wait {id}` goes on")))
-    }
-
-    /// Follows a task that this command set running, so that Ctrl-C cancels it.
-    pub(crate) async fn attend(
-        mut self,
-        id: &str,
-        from_start: bool,
-        screen: &Screen,
-        mut ctrl_c: Signal,
-    ) -> Result<Task> {
-        let following = self.clone().follow(id, from_start, screen);
-        let cancelling = async {
-            ctrl_c.recv().await;
-            // It may have just ended by itself, which following it will show.
-            let _ = self.rpc.cancel(v1::CancelRequest { id: id.into() }).await;
-            ctrl_c.recv().await;
-            std::process::exit(INTERRUPTED.into())
-        };
-        tokio::select! {
-            task = following => task,
-            never = cancelling => never,
-        }
     }
 }
 
@@ -71,20 +100,16 @@ impl Supervisor {
 pub(crate) fn conclude(tasks: &[Task], format: Format) -> Result {
     match format {
         Format::Json => terminal::print(json::result(tasks))?,
-        Format::Text => terminal::print(
-            tasks
-                .iter()
-                .map(report::summary)
-                .collect::<Vec<_>>()
-                .join("\n\n"),
-        )?,
+        Format::Text => terminal::print(report::outcome(tasks))?,
     }
     let any = |state| tasks.iter().any(|task| task.state() == state);
-    Ok(if any(State::Failed) || any(State::Cancelled) {
-        FAILED.into()
-    } else if any(State::Waiting) {
-        NEEDS_A_HUMAN.into()
-    } else {
-        ExitCode::SUCCESS
-    })
+    Ok(
+        if any(State::Failed) || any(State::Blocked) || any(State::Cancelled) {
+            FAILED.into()
+        } else if any(State::Waiting) {
+            NEEDS_A_HUMAN.into()
+        } else {
+            ExitCode::SUCCESS
+        },
+    )
 }

@@ -1,7 +1,9 @@
 //! The JSON that scripts read. Fields may be added, but never renamed or removed.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use proctor_proto::v1::{Attempt, Entry, Evidence, Reason, Spend, Task};
+use proctor_proto::v1::{Attempt, Entry, Evidence, Reason, Spend, Task, Tests};
 use serde_json::{Value, json};
 
 pub(crate) fn result(tasks: &[Task]) -> Value {
@@ -10,11 +12,17 @@ pub(crate) fn result(tasks: &[Task]) -> Value {
         .flat_map(|task| &task.attempts)
         .flat_map(|attempt| &attempt.evidence)
         .count();
-    let integration = tasks
+    let merged: BTreeSet<_> = tasks
         .iter()
-        .flat_map(|task| &task.landing)
-        .flat_map(|landing| &landing.evidence)
-        .count();
+        .flat_map(|task| &task.attempts)
+        .flat_map(|attempt| &attempt.integrations)
+        .collect();
+    let integration = merged.len()
+        + tasks
+            .iter()
+            .flat_map(|task| &task.landing)
+            .flat_map(|landing| &landing.evidence)
+            .count();
     json!({
         "tasks": tasks.iter().map(task).collect::<Value>(),
         "verifier_runs": {"candidate": candidate, "integration": integration},
@@ -42,7 +50,7 @@ fn task(task: &Task) -> Value {
     let budget = task.budget.unwrap_or_default();
     json!({
         "id": task.id,
-        "name": null,
+        "name": task.name,
         "title": task.title,
         "state": state(task),
         "branch": task.branch,
@@ -67,6 +75,7 @@ fn attempt(attempt: &Attempt) -> Value {
     let files = patch.into_iter().flat_map(|patch| &patch.files);
     json!({
         "number": attempt.number,
+        "worker": attempt.worker,
         "ref": patch.map(|patch| &patch.r#ref),
         "commit": patch.map(|patch| &patch.commit),
         "files_changed": patch.map_or(0, |patch| patch.files_changed),
@@ -79,18 +88,32 @@ fn attempt(attempt: &Attempt) -> Value {
 }
 
 fn evidence(evidence: &Evidence) -> Value {
-    let Evidence {
-        tree,
-        base,
-        command,
-        passed,
-        exit_code,
-        duration_ms,
-        output,
-    } = evidence;
     json!({
-        "tree": tree, "base": base, "command": command, "passed": passed,
-        "exit_code": exit_code, "duration_ms": duration_ms, "output": output,
+        "tree": evidence.tree,
+        "base": evidence.base,
+        "command": evidence.command,
+        "verdict": name(evidence.verdict().as_str_name(), "VERDICT_"),
+        "strength": name(evidence.strength().as_str_name(), "STRENGTH_"),
+        "exit_code": evidence.exit_code,
+        "duration_ms": evidence.duration_ms,
+        "output": evidence.output,
+        "tests": evidence.tests.as_ref().map(tests),
+        "test_changes": evidence.test_changes,
+    })
+}
+
+fn tests(tests: &Tests) -> Value {
+    json!({
+        "passed": tests.passed,
+        "skipped": tests.skipped,
+        "added": tests.added,
+        "failed": tests.failed,
+        "old_failures": tests.old_failures,
+        "fixed": tests.fixed,
+        "flaky": tests.flaky,
+        "missing": tests.missing,
+        "harness_can_fail": tests.harness_can_fail,
+        "hidden_failed": tests.hidden_failed,
     })
 }
 

@@ -19,11 +19,12 @@ pub(crate) struct Progress {
     screen: Screen,
     /// Tells this task's lines from the others'.
     label: String,
-    live: ProgressBar,
+    /// A task that is still queued has none.
+    live: Option<ProgressBar>,
 }
 
-impl Screen {
-    pub(crate) fn new() -> Self {
+impl Default for Screen {
+    fn default() -> Self {
         let is_live = std::io::stderr().is_terminal();
         Self(
             is_live
@@ -31,7 +32,9 @@ impl Screen {
                 .filter(|screen| !screen.is_hidden()),
         )
     }
+}
 
+impl Screen {
     pub(crate) fn line(&self, line: &str) {
         match &self.0 {
             Some(screen) => screen.suspend(|| terminal::tell(line)),
@@ -48,26 +51,33 @@ impl Screen {
     }
 
     pub(crate) fn progress(&self, id: &str) -> Progress {
-        let live = self.0.as_ref().map_or_else(ProgressBar::hidden, |screen| {
+        Progress {
+            screen: self.clone(),
+            label: format!("[{}]", inert(id)),
+            live: None,
+        }
+    }
+
+    fn live_line(&self) -> ProgressBar {
+        self.0.as_ref().map_or_else(ProgressBar::hidden, |screen| {
             let style =
                 ProgressStyle::with_template("{spinner:.cyan} {elapsed} {prefix} {wide_msg:.dim}");
             let live = screen
                 .add(ProgressBar::new_spinner().with_style(style.expect("the template is valid")));
             live.enable_steady_tick(Duration::from_millis(100));
             live
-        });
-        Progress {
-            screen: self.clone(),
-            label: format!("[{}]", inert(id)),
-            live,
-        }
+        })
     }
 }
 
 impl Progress {
-    pub(crate) fn entry(&self, entry: &Entry) {
+    fn live(&mut self) -> &ProgressBar {
+        self.live.get_or_insert_with(|| self.screen.live_line())
+    }
+
+    pub(crate) fn entry(&mut self, entry: &Entry) {
         let text = inert(first_line(&entry.text));
-        self.live.set_message(text.replace('\t', " "));
+        self.live().set_message(text.replace('\t', " "));
         let line = match entry.kind() {
             EntryKind::Stage => style(text).bold(),
             EntryKind::Message | EntryKind::Output => style(format!("  | {text}")),
@@ -84,17 +94,18 @@ impl Progress {
         ));
     }
 
-    pub(crate) fn task(&self, task: &Task) {
-        self.live.set_prefix(format!(
+    pub(crate) fn task(&mut self, task: &Task) {
+        let prefix = format!(
             "{} {}",
             self.label,
             report::dollars(task.spend.unwrap_or_default())
-        ));
+        );
+        self.live().set_prefix(prefix);
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.live.finish_and_clear();
+        self.live.iter().for_each(ProgressBar::finish_and_clear);
     }
 }

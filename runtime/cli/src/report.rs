@@ -1,17 +1,66 @@
 //! A task in words: what changed, what was run, what it cost, and what to do next.
 
 use console::{StyledObject, style};
-use proctor_proto::v1::{Attempt, Evidence, Patch, Spend, State, Task};
+use proctor_proto::v1::{Attempt, Evidence, Patch, Spend, State, Strength, Task, Verdict};
 
 use crate::json;
 use crate::terminal::{inert, plural};
 
-const LISTED_FILES: usize = 10;
+/// How many files or tests are named.
+const LISTED: usize = 10;
 /// How much of a failed check's output is shown.
 const OUTPUT_LINES: usize = 20;
+/// How much of a held patch's changes to tests is shown.
+const CHANGE_LINES: usize = 40;
 
 /// Labelled rows under a heading.
 struct Block(String);
+
+/// Among many tasks, those that are done share one block for each branch.
+pub(crate) fn outcome(tasks: &[Task]) -> String {
+    let (mut done, rest): (Vec<_>, Vec<_>) = tasks
+        .iter()
+        .partition(|task| tasks.len() > 1 && task.state() == State::Done);
+    done.sort_by_key(|task| &task.branch);
+    let branch = |tasks: &[&Task]| {
+        let mut block = Block(format!(
+            "{} {} on {}",
+            plural(tasks.len() as u64, "task"),
+            state(tasks[0]),
+            inert(tasks[0].branch())
+        ));
+        for task in tasks {
+            let fixed = work(task)
+                .and_then(|attempt| attempt.evidence.as_ref())
+                .map_or(String::new(), strength);
+            block.row(
+                &task.id,
+                &format!(
+                    "{} ({fixed}; {})",
+                    task.title,
+                    dollars(task.spend.unwrap_or_default())
+                ),
+            );
+        }
+        let last = tasks
+            .iter()
+            .max_by_key(|task| task.since_ms)
+            .filter(|task| task.landing.is_none());
+        block.row(
+            "next",
+            &last
+                .map(|task| format!("proctor land {}", task.id))
+                .unwrap_or_default(),
+        );
+        block.0
+    };
+    let branches = done.chunk_by(|a, b| a.branch == b.branch).map(branch);
+    rest.into_iter()
+        .map(summary)
+        .chain(branches)
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
 
 pub(crate) fn summary(task: &Task) -> String {
     let mut block = Block(format!(
@@ -35,20 +84,19 @@ pub(crate) fn summary(task: &Task) -> String {
             block.row("kept as", &patch.r#ref);
         }
     }
-    if let Some(evidence) = task
-        .attempts
-        .iter()
-        .rev()
+    if let Some(evidence) = work(task)
+        .into_iter()
+        .chain(task.attempts.iter().rev())
         .find_map(|attempt| attempt.evidence.as_ref())
     {
-        block.row("checked", &verdict(evidence));
+        block.evidence(evidence);
     }
     let model = task
         .model
         .as_ref()
         .map(|model| format!(" with {model}"))
         .unwrap_or_default();
-    let took = if task.state() == State::Running {
+    let took = if matches!(task.state(), State::Running | State::Queued) {
         String::new()
     } else {
         format!(" in {}", duration(task.since_ms.abs_diff(task.created_ms)))
@@ -80,17 +128,27 @@ pub(crate) fn details(task: &Task) -> String {
 }
 
 fn attempt(attempt: &Attempt) -> String {
-    let mut block = Block(format!("attempt {}", attempt.number));
+    let mut block = Block(format!(
+        "attempt {} by {}",
+        attempt.number,
+        inert(&attempt.worker)
+    ));
     block.row("said", attempt.claim.as_deref().unwrap_or_default());
     if let Some(patch) = &attempt.patch {
         block.row("changed", &changes(patch));
         block.row("kept as", &patch.r#ref);
     }
-    match (&attempt.evidence, &attempt.failure) {
-        (Some(evidence), _) => block.row("checked", &verdict(evidence)),
-        (None, Some(failure)) => block.row("ended", &failure.message),
-        (None, None) => {}
-    }
+    attempt
+        .evidence
+        .iter()
+        .for_each(|evidence| block.evidence(evidence));
+    block.row(
+        "ended",
+        attempt
+            .failure
+            .as_ref()
+            .map_or("", |failure| &failure.message),
+    );
     block.row("cost", &cost(attempt.spend.unwrap_or_default()));
     block.0
 }
@@ -99,9 +157,9 @@ pub(crate) fn state(task: &Task) -> StyledObject<String> {
     let state = style(json::state(task)).bold();
     match task.state() {
         State::Done => state.green(),
-        State::Failed => state.red(),
+        State::Failed | State::Blocked => state.red(),
         State::Waiting | State::Cancelled => state.yellow(),
-        State::Running | State::Unspecified => state,
+        State::Queued | State::Running | State::Unspecified => state,
     }
 }
 
@@ -138,11 +196,16 @@ fn cost(spend: Spend) -> String {
     )
 }
 
-fn latest_work(task: &Task) -> Option<&Patch> {
+fn work(task: &Task) -> Option<&Attempt> {
     task.attempts
         .iter()
-        .rev()
-        .find_map(|attempt| attempt.patch.as_ref())
+        .find(|attempt| Some(attempt.number) == task.work)
+}
+
+fn latest_work(task: &Task) -> Option<&Patch> {
+    work(task)?
+        .patch
+        .as_ref()
         .filter(|patch| patch.files_changed > 0)
 }
 
@@ -153,7 +216,7 @@ fn changes(patch: &Patch) -> String {
         patch.lines_added,
         patch.lines_removed
     )];
-    let listed = patch.files.iter().take(LISTED_FILES);
+    let listed = patch.files.iter().take(LISTED);
     lines.extend(listed.map(|file| {
         format!(
             "  {} +{} -{}",
@@ -162,28 +225,20 @@ fn changes(patch: &Patch) -> String {
             file.removed
         )
     }));
-    lines.extend((patch.files_changed > LISTED_FILES as u64).then(|| "  …".into()));
+    lines.extend((patch.files_changed > LISTED as u64).then(|| "  …".into()));
     lines.join("\n")
 }
 
-fn verdict(evidence: &Evidence) -> String {
-    let (command, took) = (&evidence.command, duration(evidence.duration_ms));
-    if evidence.passed {
-        return format!("`{command}` passed in {took}");
+/// How much a pass says.
+fn strength(evidence: &Evidence) -> String {
+    match (evidence.strength(), &evidence.tests) {
+        (Strength::TestsFixed, Some(tests)) => format!(
+            "{} now passing",
+            plural(tests.fixed.len() as u64, "failing test")
+        ),
+        (Strength::NothingBroke, _) => "nothing broke".into(),
+        _ => "only exit code 0".into(),
     }
-    let lines: Vec<_> = evidence.output.lines().collect();
-    let end: String = lines[lines.len().saturating_sub(OUTPUT_LINES)..]
-        .iter()
-        .flat_map(|line| ["\n  ", line])
-        .collect();
-    format!(
-        "`{command}` {} after {took}{end}",
-        if evidence.exit_code.is_some() {
-            "failed"
-        } else {
-            "was stopped"
-        }
-    )
 }
 
 fn next_steps(task: &Task) -> String {
@@ -208,7 +263,46 @@ fn next_steps(task: &Task) -> String {
     let steps = match task.state() {
         State::Done if task.landing.is_some() => [None, None],
         State::Done => [diff, Some(format!("proctor land {id}"))],
-        State::Running => [Some(format!("proctor wait {id}")), None],
+        State::Queued | State::Running => [Some(format!("proctor wait {id}")), None],
+        State::Waiting if task.held => {
+            let known = if task
+                .reasons
+                .iter()
+                .any(|reason| reason.code == "old_failures")
+            {
+                " [--known]"
+            } else {
+                ""
+            };
+            [
+                diff,
+                Some(format!(
+                    "proctor approve {id}{known}\nproctor reject {id} [--note TEXT]"
+                )),
+            ]
+        }
+        State::Waiting
+            if task
+                .reasons
+                .iter()
+                .any(|reason| reason.code == "prerequisite_waiting") =>
+        {
+            [None, None]
+        }
+        State::Failed
+            if work(task)
+                .and_then(|attempt| attempt.evidence.as_ref()?.tests.as_ref())
+                .is_some_and(|tests| {
+                    !tests.failed.is_empty() && tests.failed == tests.old_failures
+                }) =>
+        {
+            [
+                diff,
+                Some(format!(
+                    "proctor known --add-from {id}, if they are not this task's to fix"
+                )),
+            ]
+        }
         State::Waiting => [diff, Some(resume)],
         _ => [diff, Some(format!("proctor logs {id}"))],
     };
@@ -216,6 +310,90 @@ fn next_steps(task: &Task) -> String {
 }
 
 impl Block {
+    fn evidence(&mut self, evidence: &Evidence) {
+        let (command, took) = (&evidence.command, duration(evidence.duration_ms));
+        let lines: Vec<_> = evidence.output.lines().collect();
+        let end: String = lines[lines.len().saturating_sub(OUTPUT_LINES)..]
+            .iter()
+            .flat_map(|line| ["\n  ", line])
+            .collect();
+        self.row(
+            "checked",
+            &match (evidence.verdict(), evidence.exit_code) {
+                (Verdict::Passed, _) => format!("`{command}` passed in {took}"),
+                (Verdict::Held, Some(code)) | (_, Some(code @ 0)) => {
+                    format!("`{command}` exited with {code} in {took}")
+                }
+                (_, Some(_)) => format!("`{command}` failed after {took}{end}"),
+                (_, None) if evidence.duration_ms == 0 => return,
+                (_, None) => format!("`{command}` was stopped after {took}{end}"),
+            },
+        );
+        if let Some(tests) = &evidence.tests {
+            let counts = [
+                (tests.passed, "passed"),
+                (tests.added, "of them new"),
+                (tests.failed.len() as u64, "failed"),
+                (tests.skipped, "skipped"),
+            ];
+            let counts: Vec<_> = counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, what)| format!("{count} {what}"))
+                .collect();
+            self.row("tests", &counts.join(", "));
+            for (label, names) in [
+                ("fixed", &tests.fixed),
+                ("failing", &tests.failed),
+                ("flaky", &tests.flaky),
+            ] {
+                let more =
+                    (names.len() > LISTED).then(|| format!("and {} more", names.len() - LISTED));
+                self.row(
+                    label,
+                    &names
+                        .iter()
+                        .take(LISTED)
+                        .cloned()
+                        .chain(more)
+                        .collect::<Vec<_>>()
+                        .join("\n"),
+                );
+            }
+            self.row(
+                "hidden",
+                &tests
+                    .hidden_failed
+                    .map(|failed| format!("{failed} failed"))
+                    .unwrap_or_default(),
+            );
+        }
+        if evidence.verdict() == Verdict::Passed {
+            let canary = evidence
+                .tests
+                .as_ref()
+                .is_some_and(|tests| tests.harness_can_fail());
+            self.row(
+                "evidence",
+                &(strength(evidence)
+                    + if canary {
+                        "; a false claim still fails"
+                    } else {
+                        ""
+                    }),
+            );
+        }
+        let changes = evidence.test_changes.lines().filter(|line| {
+            !["diff --git", "index ", "--- "]
+                .iter()
+                .any(|header| line.starts_with(header))
+        });
+        self.row(
+            "edits",
+            &changes.take(CHANGE_LINES).collect::<Vec<_>>().join("\n"),
+        );
+    }
+
     /// Adds nothing if `text` is empty.
     fn row(&mut self, label: &str, text: &str) {
         for (index, line) in inert(text).lines().enumerate() {

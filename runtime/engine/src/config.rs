@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ pub(crate) struct Config {
     pub(crate) setup: Option<String>,
     pub(crate) build: Option<String>,
     pub(crate) verify: Option<String>,
+    pub(crate) contract: Vec<String>,
     pub(crate) worker: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) attempts: Option<NonZeroU32>,
@@ -32,6 +33,8 @@ pub(crate) struct Config {
     pub(crate) budget_usd: Option<Money>,
     pub(crate) budget_tokens: Option<NonZeroU64>,
 
+    pub(crate) jobs: Option<NonZeroU16>,
+    pub(crate) verify_jobs: Option<NonZeroU16>,
     pub(crate) workers: BTreeMap<String, NamedWorker>,
     pub(crate) prices: BTreeMap<String, Price>,
     pub(crate) sandbox: Sandbox,
@@ -73,18 +76,20 @@ impl Config {
             return Ok(Self::default());
         };
         match fs_err::read(&file) {
-            Ok(bytes) => Self::parse(&file.display().to_string(), &bytes),
+            Ok(bytes) => parse(&file.display().to_string(), &bytes),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(Problem::invalid(error).hint("make the file readable, or remove it")),
         }
     }
 
     pub(crate) fn of_repository(base: &mut Tree<'_>) -> Result<Self, Problem> {
-        let config = Self::parse(
+        let config: Self = parse(
             REPOSITORY_FILE,
             &base.file(REPOSITORY_FILE)?.unwrap_or_default(),
         )?;
         let users_own = [
+            ("jobs", config.jobs.is_none()),
+            ("verify_jobs", config.verify_jobs.is_none()),
             ("workers", config.workers.is_empty()),
             ("prices", config.prices.is_empty()),
             ("sandbox", config.sandbox.read.is_empty()),
@@ -112,31 +117,30 @@ impl Config {
             .map(|(_, consent)| *consent)
             .unwrap_or_default()
     }
+}
 
-    fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problem> {
-        let text = str::from_utf8(bytes).map_err(|_| {
-            Problem::invalid(format!("{file} is not UTF-8 text")).hint("save it as UTF-8")
-        })?;
-        toml::from_str(text).map_err(|error| {
-            let before = &bytes[..error.span().map_or(0, |span| span.start)];
-            let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            let problem = |what: &str| Problem::invalid(format!("{file}, line {line}: {what}"));
-            // Serde names the key and then the valid ones, each in backquotes.
-            let mut quoted = error.message().split('`').skip(1).step_by(2);
-            match quoted
-                .next()
-                .filter(|_| error.message().starts_with("unknown field"))
-            {
-                Some(key) => {
-                    problem(&format!("unknown key `{key}`")).hint(did_you_mean(key, quoted))
-                }
-                None => problem(error.message()).hint(format!(
-                    "correct this line: {}",
-                    text.lines().nth(line - 1).unwrap_or_default().trim()
-                )),
-            }
-        })
-    }
+/// Reads a TOML file that a person wrote.
+pub(crate) fn parse<T: de::DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T, Problem> {
+    let text = str::from_utf8(bytes).map_err(|_| {
+        Problem::invalid(format!("{file} is not UTF-8 text")).hint("save it as UTF-8")
+    })?;
+    toml::from_str(text).map_err(|error| {
+        let before = &bytes[..error.span().map_or(0, |span| span.start)];
+        let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+        let problem = |what: &str| Problem::invalid(format!("{file}, line {line}: {what}"));
+        // Serde names the key and then the valid ones, each in backquotes.
+        let mut quoted = error.message().split('`').skip(1).step_by(2);
+        match quoted
+            .next()
+            .filter(|_| error.message().starts_with("unknown field"))
+        {
+            Some(key) => problem(&format!("unknown key `{key}`")).hint(did_you_mean(key, quoted)),
+            None => problem(error.message()).hint(format!(
+                "correct this line: {}",
+                text.lines().nth(line - 1).unwrap_or_default().trim()
+            )),
+        }
+    })
 }
 
 pub(crate) fn did_you_mean<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> String {
@@ -153,7 +157,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| format!("`{text}` is not a time limit such as 90s, 30m or 2h"))
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+pub(crate) fn duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
     let value = toml::Value::deserialize(deserializer)?;
     parse_duration(
         &value
@@ -205,7 +211,7 @@ mod tests {
             ),
             ("é = 1\r\nverify = make", "f, line 1: ", "é = 1"),
         ] {
-            let problem = Config::parse("f", text.as_bytes()).unwrap_err();
+            let problem = parse::<Config>("f", text.as_bytes()).unwrap_err();
             assert!(
                 problem.message.starts_with(message)
                     && problem.hint.as_ref().unwrap().ends_with(hint),
@@ -216,7 +222,7 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let config = Config::parse(
+        let config = parse::<Config>(
             "f",
             "\u{feff}verify = 'make'  \r\nbudget_usd = 2\r\n".as_bytes(),
         )

@@ -7,7 +7,7 @@ use proctor_sandbox::git::{self, Repo};
 use proctor_sandbox::workspace::Backend;
 
 use crate::config::Config;
-use crate::session::Site;
+use crate::site::Site;
 use crate::{Caller, Problem, intake, worker};
 
 /// The first with `merge-tree --write-tree`.
@@ -106,16 +106,8 @@ fn git_version(caller: &Caller) -> Result<String, Problem> {
 
 fn project(caller: &Caller, user: &Config) -> Result<String, Problem> {
     let repo = Repo::open(&caller.cwd, &caller.env)?;
-    let mut objects = repo.objects()?;
-    let head = intake::starting_commit(&repo, &mut objects, None)?;
-    let mut files = objects.at(&repo, head);
-    let checks = intake::checks(
-        None,
-        [&Config::of_repository(&mut files)?, user],
-        &repo,
-        &mut files,
-        &caller.env,
-    )?;
+    let head = intake::starting_commit(&repo, &mut repo.objects()?, None)?;
+    let checks = intake::checks_at(&repo, &head, None, user, &caller.env)?;
     let steps = [
         ("setup", checks.setup),
         ("build", checks.build),

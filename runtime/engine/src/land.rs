@@ -1,17 +1,18 @@
 //! Brings a task's branch into the user's current one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use proctor_kernel::{Evidence, Landing, Task};
+use proctor_kernel::{Evidence, Landing, ObjectId, Phase, Spec, Task};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Merge, Oid, Repo};
-use proctor_sandbox::workspace::Project;
 use proctor_store::Kind;
-use proctor_verifier::{Candidate, VerifiedPatch};
+use proctor_verifier::{VerifiedPatch, some_of};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
-use crate::session::Site;
+use crate::session::{Say, Session};
+use crate::site::Site;
 use crate::{Caller, Problem, intake, object_id, oid};
 
 #[derive(Debug, Clone)]
@@ -27,8 +28,8 @@ enum Route {
     AlreadyThere,
     /// To the very commit that was verified.
     Forward(Oid),
-    /// To a merge that nobody has checked yet.
-    Merge(Oid),
+    /// To a commit that has to be checked first: a merge, or a branch that has gone on since.
+    Unchecked(Oid),
 }
 
 pub(crate) struct Arrival {
@@ -36,52 +37,34 @@ pub(crate) struct Arrival {
     pub(crate) onto: Option<String>,
 }
 
-/// `task` must be done, with its work on `branch`.
+/// `task` must be done: it left `branch` at the verified commit `tip`.
 #[tracing::instrument(skip_all, fields(task = %task.id))]
 pub(crate) async fn land(
     site: &Arc<Site>,
     task: &Task,
-    branch: &str,
+    (branch, tip): (&str, &ObjectId),
     caller: Caller,
     stop: &CancellationToken,
-    say: impl Fn(Kind, &str),
+    say: Say,
 ) -> Result<Arrival, Problem> {
-    let (shared_site, mut task, branch) = (site.clone(), task.clone(), branch.to_owned());
-    let (task, project, head, onto, route, brings_its_base) = blocking(move || {
-        let (repo, user) = (
-            Repo::open(&caller.cwd, &caller.env)?,
-            Config::of_user(&caller.env)?,
-        );
-        let (head, route) = plan(&repo, &task, &branch)?;
-        if matches!(route, Route::Merge(_)) {
-            // The merge answers to the checks of the branch that it goes onto.
-            let mut files = repo.objects()?.at(&repo, head.clone());
-            let pinned = task
-                .spec
-                .checks
-                .is_pinned
-                .then_some(&task.spec.checks.verify);
-            let configs = [&Config::of_repository(&mut files)?, &user];
-            task.spec.checks = intake::checks(pinned, configs, &repo, &mut files, &caller.env)?;
-        }
+    let (site, task, branch, tip, tell) = (
+        site.clone(),
+        task.clone(),
+        branch.to_owned(),
+        oid(tip),
+        say.clone(),
+    );
+    let (task, session, head, onto, route) = blocking(move || {
+        let (repo, user) = (Repo::open(&caller.cwd, &caller.env)?, Config::of_user(&caller.env)?);
+        let (head, route) = plan(&repo, &task, &branch, tip)?;
         let start = task.spec.uncommitted_on.as_ref().unwrap_or(&task.spec.base);
-        let (onto, brings_its_base) = (
-            repo.checkout().branch()?,
-            !repo.is_ancestor(&oid(start), &head)?,
-        );
-        let project = shared_site.project(&task.spec, repo, &user, &caller.env);
-        Ok::<_, Problem>((task, project, head, onto, route, brings_its_base))
+        if !repo.is_ancestor(&oid(start), &head)? {
+            tell(Kind::Stage, &format!("the task started from {start:.10}, which your branch lacks; its commits come too"));
+        }
+        let onto = repo.checkout().branch()?;
+        Ok::<_, Problem>((task, Session::new(&site, repo, user, &caller.env, [].into_iter()), head, onto, route))
     })
     .await?;
-    if brings_its_base {
-        say(
-            Kind::Stage,
-            &format!(
-                "the task started from {:.10}, which your branch lacks; its commits come too",
-                task.spec.base
-            ),
-        );
-    }
 
     let (target, evidence) = match route {
         Route::AlreadyThere => {
@@ -91,55 +74,54 @@ pub(crate) async fn land(
             });
         }
         Route::Forward(commit) => (commit, None),
-        Route::Merge(merge) => {
-            let (verified, evidence) =
-                verify(site, &project, &task, [&head, &merge], stop, say).await?;
+        Route::Unchecked(commit) => {
+            let (verified, evidence) = verify(&session, &task, [&head, &commit], stop, say).await?;
             (verified.commit().clone(), Some(evidence))
         }
     };
-    let landing = Some(Landing {
-        commit: object_id(&target),
-        evidence,
-    });
-    let branch = onto.clone();
-    blocking(move || advance(&project.repo, &task, branch, &head, &target)).await?;
+    let (landing, branch) = (
+        Some(Landing {
+            commit: object_id(&target),
+            evidence,
+        }),
+        onto.clone(),
+    );
+    blocking(move || advance(&session.repo, &task, branch, &head, &target)).await?;
     Ok(Arrival { landing, onto })
 }
 
-fn plan(repo: &Repo, task: &Task, branch: &str) -> Result<(Oid, Route), Problem> {
+fn plan(repo: &Repo, task: &Task, branch: &str, verified: Oid) -> Result<(Oid, Route), Problem> {
     if repo.common_dir() != task.spec.repository {
         let problem = Problem::invalid(format!("task {} belongs to another repository", task.id));
         return Err(problem.hint(format!("run this in {}", task.spec.checkout.display())));
     }
     let mut objects = repo.objects()?;
     let head = intake::starting_commit(repo, &mut objects, None)?;
-    let work = oid(&task
-        .patch()
-        .expect("a task that is done has a patch")
-        .commit);
-    if objects
-        .commit(&format!("refs/heads/{branch}"))?
-        .is_some_and(|tip| tip != work)
-    {
+    let work = repo.tip(branch)?.unwrap_or_else(|| verified.clone());
+    if work != verified && (task.spec.target.is_none() || !repo.is_ancestor(&verified, &work)?) {
         let problem = Problem::refused(format!("{branch} has changed since it was verified"));
         return Err(problem.hint(format!("merge it yourself: git merge {branch}")));
     }
     let route = if repo.is_ancestor(&work, &head)? {
         Route::AlreadyThere
     } else if repo.is_ancestor(&head, &work)? {
-        Route::Forward(work)
+        if work == verified {
+            Route::Forward(work)
+        } else {
+            Route::Unchecked(work)
+        }
     } else {
         match repo.merge(&head, &work)? {
             Merge::Clean { tree } if tree == objects.tree_of(&head)? => Route::AlreadyThere,
-            Merge::Clean { tree } => Route::Merge(repo.commit(
+            Merge::Clean { tree } => Route::Unchecked(repo.commit(
                 &tree,
                 &[&head, &work],
                 &format!("Merge branch '{branch}'\n"),
             )?),
-            Merge::Conflict { paths } => {
+            Merge::Conflict { paths, .. } => {
                 let problem = Problem::refused(format!(
                     "{branch} conflicts with your branch in {}",
-                    paths.join(", ")
+                    some_of(paths.iter().map(ToString::to_string))
                 ));
                 return Err(problem.hint(format!("nothing was changed; run the task again, or resolve it with: git merge {branch}")));
             }
@@ -148,39 +130,66 @@ fn plan(repo: &Repo, task: &Task, branch: &str) -> Result<(Oid, Route), Problem>
     Ok((head, route))
 }
 
+/// The merge answers to the checks of the branch that it goes onto. It may fail or lack only the
+/// tests that the tasks of its run were allowed to.
 async fn verify(
-    site: &Site,
-    project: &Arc<Project>,
+    session: &Arc<Session>,
     task: &Task,
     [head, merge]: [&Oid; 2],
     stop: &CancellationToken,
-    say: impl Fn(Kind, &str),
+    say: Say,
 ) -> Result<(VerifiedPatch, Evidence), Problem> {
-    let command = task.spec.checks.command();
-    say(
-        Kind::Stage,
-        &format!("your branch has moved; verifying the merge: {command}"),
-    );
-    let snapshot = site
-        .snapshot(project, head, false, stop, &say)
-        .await
-        .map_err(|reason| Problem::refused(reason.message))?;
-    let candidate = Candidate {
-        commit: merge.clone(),
-        base: object_id(head),
-        command,
-        time_limit: task.spec.limits.timeout,
-    };
-    let verdict = proctor_verifier::verify(site.depot.clone(), snapshot, candidate, stop, |line| {
-        say(Kind::Check, line)
+    let (shared, commit, own) = (session.clone(), head.clone(), task.spec.checks.clone());
+    let checks = blocking(move || {
+        intake::checks_at(
+            &shared.repo,
+            &commit,
+            own.is_pinned.then_some(&own.verify),
+            &shared.user,
+            &shared.caller,
+        )
     })
     .await?;
-    let verdict =
-        verdict.ok_or_else(|| Problem::refused("stopped before the merge was verified"))?;
-    let failure = verdict
+    say(
+        Kind::Stage,
+        &format!("verifying the merge: {}", checks.verify),
+    );
+    let spec = Spec {
+        base: object_id(head),
+        checks,
+        cold: false,
+        ..task.spec.clone()
+    };
+    let lab = session
+        .lab(&spec, merge, stop, say)
+        .await
+        .map_err(|reason| Problem::refused(reason.message))?;
+
+    let store = &session.site.store;
+    let (mut failing, mut missing) = (
+        store.known_failures(&spec.repository).await?,
+        BTreeSet::new(),
+    );
+    for id in spec.run.ids() {
+        let done = store
+            .task(id)
+            .await?
+            .filter(|task| matches!(task.phase, Phase::Done { .. }));
+        if let Some(tests) = done
+            .as_ref()
+            .and_then(|task| task.work()?.evidence.as_ref()?.tests.as_ref())
+        {
+            failing.extend(tests.failed.iter().cloned());
+            missing.extend(tests.missing.iter().cloned());
+        }
+    }
+    let judgement = lab
+        .judge_merge_allowing(merge, head, failing, missing)
+        .await?;
+    let failure = judgement
         .evidence
         .failure()
-        .map(|failure| failure.message)
+        .map(|failure| failure.message.clone())
         .unwrap_or_default();
     let problem = Problem::refused(format!(
         "merged with your branch, the work does not pass: {failure}"
@@ -190,8 +199,8 @@ async fn verify(
         task.id
     );
     Ok((
-        verdict.verified.ok_or(problem.hint(hint))?,
-        verdict.evidence,
+        judgement.verified.ok_or(problem.hint(hint))?,
+        judgement.evidence,
     ))
 }
 

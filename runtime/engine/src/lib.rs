@@ -7,10 +7,14 @@ mod attempt;
 mod config;
 mod doctor;
 mod intake;
+mod integrator;
 mod land;
+mod narrate;
 mod problem;
+mod review;
 mod service;
 mod session;
+mod site;
 mod supervisor;
 mod worker;
 

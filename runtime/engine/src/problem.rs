@@ -43,6 +43,16 @@ impl Problem {
         Self::new(ProblemKind::Internal, message)
     }
 
+    /// Says which task of a file it concerns.
+    pub(crate) fn about(self, task: Option<&str>) -> Self {
+        Self {
+            message: task.map_or(self.message.clone(), |name| {
+                format!("task `{name}`: {}", self.message)
+            }),
+            ..self
+        }
+    }
+
     pub fn hint(self, hint: impl ToString) -> Self {
         Self {
             hint: Some(hint.to_string()),

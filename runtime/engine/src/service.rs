@@ -4,27 +4,25 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::Stream;
-use proctor_kernel::{Code, Command, Phase, Reason, Task, TaskId};
+use proctor_kernel::{Command, Phase, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Launcher;
 use proctor_sandbox::git::Repo;
 use proctor_sandbox::workspace::Depot;
-use proctor_store::{Cursor, Entry, Kind, Selection, Store, Transcripts};
-use ractor::{Actor, ActorRef, RpcReplyPort};
+use proctor_store::{Cursor, Entry, Selection, Store, Transcripts};
+use ractor::{Actor, ActorRef};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
-use crate::session::{Session, Site};
-use crate::supervisor::{Message, Supervisor, interruption, stored};
+use crate::session::Session;
+use crate::site::Site;
+use crate::supervisor::{Message, Reply, Supervisor, interruption, stored};
 use crate::{
-    Activity, BudgetRequest, Caller, Finding, Landed, Problem, Request, attempt, doctor, intake,
-    land, oid,
+    Activity, Caller, Finding, Landed, Problem, Request, attempt, doctor, intake, land, oid,
 };
 
 #[derive(Debug)]
 pub struct Engine {
-    site: Arc<Site>,
-    store: Store,
+    pub(crate) site: Arc<Site>,
     transcripts: Arc<Transcripts>,
     supervisor: ActorRef<Message>,
     running: Activity,
@@ -50,29 +48,31 @@ impl Engine {
     /// a crash left running.
     #[tracing::instrument(name = "start_engine", skip_all)]
     pub async fn start(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
-        let site = Arc::new(Site::new(dir.to_owned(), Depot::open(dir, launcher)?));
         let store = Store::open(&dir.join("proctor.db"))?;
-        let transcripts = Arc::new(Transcripts::open(dir.join("transcripts"))?);
-        let (running, activity) = (Activity::default(), Activity::default());
-        let actor = Supervisor {
-            site: site.clone(),
-            store: store.clone(),
-            transcripts: transcripts.clone(),
-            activities: [running.clone(), activity.clone()],
-        };
         let newest = store
             .select(Selection::Newest {
                 repository: None,
                 limit: 1,
             })
             .await?;
-        let (supervisor, _) =
-            Actor::spawn(None, actor, newest.first().copied().unwrap_or(TaskId(0)))
-                .await
-                .map_err(Problem::internal)?;
+        let site = Arc::new(Site::new(
+            dir.to_owned(),
+            Depot::open(dir, launcher)?,
+            store,
+            newest.first().copied(),
+        ));
+        let transcripts = Arc::new(Transcripts::open(dir.join("transcripts"))?);
+        let (running, activity) = (Activity::default(), Activity::default());
+        let actor = Supervisor {
+            site: site.clone(),
+            transcripts: transcripts.clone(),
+            activities: [running.clone(), activity.clone()],
+        };
+        let (supervisor, _) = Actor::spawn(None, actor, ())
+            .await
+            .map_err(Problem::internal)?;
         let engine = Self {
             site,
-            store,
             transcripts,
             supervisor,
             running,
@@ -84,8 +84,16 @@ impl Engine {
     }
 
     async fn recover(&self) -> Result<(), Problem> {
-        for id in self.store.select(Selection::Running).await? {
-            self.decide(id, interruption(), None).await?;
+        let commands: Vec<_> = self
+            .site
+            .store
+            .select(Selection::Active)
+            .await?
+            .into_iter()
+            .map(|id| (id, interruption()))
+            .collect();
+        if !commands.is_empty() {
+            self.decide(commands, None).await?;
         }
         self.running.idle().await;
         let depot = &self.site.depot;
@@ -95,6 +103,7 @@ impl Engine {
             .filter_map(|name| attempt::parse_workspace_name(name))
         {
             let attempts = self
+                .site
                 .store
                 .task(id)
                 .await?
@@ -110,53 +119,20 @@ impl Engine {
         Ok(())
     }
 
-    /// Stores a task and sets it running.
-    pub async fn submit(&self, request: Request, caller: Caller) -> Result<Task, Problem> {
+    /// Stores the request's tasks and sets them going.
+    pub async fn submit(&self, request: Request, caller: Caller) -> Result<Vec<Task>, Problem> {
         let site = self.site.clone();
         let (admitted, backend) = tokio::join!(
             blocking(move || intake::admit(&site, request, &caller)),
             self.site.depot.backend()
         );
-        let ((spec, session), _) = (admitted?, backend?);
-        self.ask(|reply| Message::Create(spec.into(), session.into(), reply))
+        let ((specs, session), _) = (admitted?, backend?);
+        self.ask(|reply| Message::Create(specs, session, reply))
             .await
     }
 
-    /// Lets a waiting task go on, with this caller's tools and keys.
-    pub async fn resume(
-        &self,
-        id: TaskId,
-        budget: BudgetRequest,
-        caller: Caller,
-    ) -> Result<Task, Problem> {
-        let (task, site) = (self.task(id).await?, self.site.clone());
-        let resume = Command::Resume(budget.over(task.spec.limits.budget)?);
-        // Asked first, so that a task that cannot go on is not blamed on a missing key.
-        drop(task.decide(resume.clone(), task.since)?);
-        let open = move || {
-            let (repo, user) = (
-                Repo::reopen(&task.spec.checkout, &task.spec.repository, &caller.env)?,
-                Config::of_user(&caller.env)?,
-            );
-            Session::new(&site, &task.spec, repo, user, &caller.env)
-        };
-        let session = blocking(open).await?;
-        self.site.depot.backend().await?;
-        self.decide(id, resume, Some(session.into())).await
-    }
-
-    /// Returns at once. The task is cancelled when its work has been saved.
-    pub async fn cancel(&self, id: TaskId) -> Result<Task, Problem> {
-        self.decide(
-            id,
-            Command::Halt(Reason::new(Code::Cancelled, "cancelled by the user")),
-            None,
-        )
-        .await
-    }
-
     pub async fn task(&self, id: TaskId) -> Result<Task, Problem> {
-        stored(&self.store, id).await
+        stored(&self.site.store, id).await
     }
 
     /// The newest tasks, oldest first: those of the caller's repository, if they are in one.
@@ -166,6 +142,7 @@ impl Engine {
                 .await;
         let repository = repo.map(|repo| repo.common_dir().to_owned());
         Ok(self
+            .site
             .store
             .select(Selection::Newest { repository, limit })
             .await?)
@@ -180,7 +157,7 @@ impl Engine {
         wait: bool,
     ) -> Result<impl Stream<Item = Result<Update, Problem>> + use<>, Problem> {
         self.task(id).await?;
-        let (store, transcript) = (self.store.clone(), self.transcripts.of(id)?);
+        let (store, transcript) = (self.site.store.clone(), self.transcripts.of(id)?);
         let mut cursor = if since == Since::Now {
             transcript.end()
         } else {
@@ -201,7 +178,7 @@ impl Engine {
                     yield Update::Entries(entries);
                 }
                 if let Some(task) = task {
-                    let is_last = !wait || !task.is_running();
+                    let is_last = !wait || !task.is_active();
                     yield Update::Task(task.into());
                     if is_last {
                         break;
@@ -212,7 +189,7 @@ impl Engine {
         })
     }
 
-    /// The patch of one attempt, by default the newest that saved any work.
+    /// The patch of one attempt, by default the task's work so far.
     pub async fn diff(
         &self,
         id: TaskId,
@@ -220,22 +197,17 @@ impl Engine {
         caller: Caller,
     ) -> Result<Vec<u8>, Problem> {
         let task = self.task(id).await?;
-        let attempts = task
-            .attempts
-            .into_iter()
-            .rev()
-            .filter(|attempt| number.is_none_or(|number| number == attempt.number));
+        let attempt = number.map_or(task.work(), |number| task.attempt(number));
         let which = number
             .map(|number| format!(" from attempt {number}"))
             .unwrap_or_default();
         let none = || Problem::refused(format!("task {id} has no saved work{which}"));
-        let patch = attempts
-            .filter_map(|attempt| attempt.patch)
-            .next()
+        let (base, patch) = attempt
+            .and_then(|attempt| attempt.base.clone().zip(attempt.patch.clone()))
             .ok_or_else(none)?;
         blocking(move || {
             let repo = Repo::reopen(&task.spec.checkout, &task.spec.repository, &caller.env)?;
-            Ok(repo.patch(&oid(&task.spec.base), &oid(&patch.commit))?)
+            Ok(repo.patch(&oid(&base), &oid(&patch.commit))?)
         })
         .await
     }
@@ -246,11 +218,11 @@ impl Engine {
         id: TaskId,
         caller: Caller,
         stop: &CancellationToken,
-        progress: impl Fn(Entry),
+        progress: impl Fn(Entry) + Send + Sync + 'static,
     ) -> Result<Landed, Problem> {
         let _busy = self.activity.begin();
         let task = self.task(id).await?;
-        let Phase::Done { branch } = &task.phase else {
+        let Phase::Done { branch, tip, .. } = &task.phase else {
             let problem = Problem::refused(format!(
                 "task {id} is {}, and only verified work lands",
                 task.phase.state()
@@ -258,15 +230,17 @@ impl Engine {
             return Err(problem.hint(format!("`proctor show {id}` says why")));
         };
         let transcript = self.transcripts.of(id)?;
-        let say = |kind: Kind, text: &str| {
+        let say = Arc::new(move |kind, text: &str| {
             transcript.append(kind, text);
             progress(Entry::now(kind, text));
-        };
+        });
         let land::Arrival { landing, onto } =
-            land::land(&self.site, &task, branch, caller, stop, say).await?;
+            land::land(&self.site, &task, (branch, tip), caller, stop, say).await?;
         Ok(match landing {
             Some(landing) => Landed {
-                task: self.decide(id, Command::Landed(landing), None).await?,
+                task: self
+                    .decide(vec![(id, Command::Landed(landing))], None)
+                    .await?,
                 onto,
                 was_there_already: false,
             },
@@ -325,20 +299,19 @@ impl Engine {
         self.supervisor.get_status() == ractor::ActorStatus::Stopped
     }
 
-    async fn decide(
+    /// Returns the task of the first command.
+    pub(crate) async fn decide(
         &self,
-        id: TaskId,
-        command: Command,
+        commands: Vec<(TaskId, Command)>,
         session: Option<Arc<Session>>,
     ) -> Result<Task, Problem> {
-        self.ask(|reply| Message::Decide(id, command.into(), session, Some(reply)))
-            .await
+        Ok(self
+            .ask(|reply| Message::Decide(commands, session, Some(reply)))
+            .await?
+            .swap_remove(0))
     }
 
-    async fn ask(
-        &self,
-        message: impl FnOnce(RpcReplyPort<Result<Task, Problem>>) -> Message,
-    ) -> Result<Task, Problem> {
+    async fn ask(&self, message: impl FnOnce(Reply) -> Message) -> Result<Vec<Task>, Problem> {
         let gone = || Problem::internal("the supervisor has failed");
         self.supervisor
             .call(message, None)

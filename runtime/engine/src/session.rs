@@ -1,184 +1,227 @@
-//! What a task needs at run time and that is never stored: the caller's tools and keys, and the
-//! snapshot that its attempts share.
+//! What the tasks of one request need at run time and that is never stored: the caller's tools and
+//! keys, and the snapshots that their attempts share.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use proctor_kernel::{Code, Reason, Spec};
-use proctor_sandbox::Environment;
+use proctor_kernel::{Checks, Code, Reason, Spec, TaskId};
 use proctor_sandbox::git::{Oid, Repo};
 use proctor_sandbox::host::{Access, Host};
-use proctor_sandbox::workspace::{self, Depot, Progress, Project, Recipe, Snapshot};
+use proctor_sandbox::workspace::{Project, Recipe, Snapshot};
+use proctor_sandbox::{Environment, blocking};
 use proctor_store::Kind;
-use proctor_verifier::{Tail, setup_inputs};
-use proctor_workers::Adapter;
-use proctor_workers::gateway::{Accounts, Prices};
+use proctor_verifier::{Lab, Slots, setup_inputs};
+use proctor_workers::gateway::{Funds, Prices};
 use tokio::sync::OnceCell;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, REPOSITORY_FILE};
-use crate::{Problem, worker};
+use crate::config::Config;
+use crate::site::Site;
+use crate::{Problem, intake, oid, worker};
 
-/// How much of a failed `setup`'s output goes into the reason.
-const SETUP_LINES: usize = 12;
-
-/// The supervisor's state directory, and the snapshots in it.
-#[derive(Debug)]
-pub(crate) struct Site {
-    pub(crate) dir: PathBuf,
-    pub(crate) depot: Arc<Depot>,
-    /// Snapshots that served, but are worth building anew when there is time.
-    stale: Mutex<Vec<(Arc<Project>, Oid)>>,
-}
+/// Hears how a piece of work is going.
+pub(crate) type Say = Arc<dyn Fn(Kind, &str) + Send + Sync>;
+type Snapshots = HashMap<(Oid, Option<String>, Option<String>), Arc<OnceCell<Arc<Snapshot>>>>;
 
 #[derive(Debug)]
 pub(crate) struct Session {
-    pub(crate) project: Arc<Project>,
-    pub(crate) adapter: Adapter,
-    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) site: Arc<Site>,
+    pub(crate) repo: Arc<Repo>,
+    pub(crate) caller: Environment,
+    pub(crate) user: Config,
     pub(crate) prices: Arc<Prices>,
-    pub(crate) snapshot: OnceCell<Arc<Snapshot>>,
+    host: Arc<Host>,
+    slots: Arc<Slots>,
+    snapshots: Mutex<Snapshots>,
+    funds: Mutex<HashMap<TaskId, Arc<Mutex<Funds>>>>,
+    /// Ends with the session.
+    background: Mutex<JoinSet<()>>,
 }
 
 impl Session {
-    pub(crate) fn new(
-        site: &Site,
-        spec: &Spec,
+    pub(crate) fn new<'a>(
+        site: &Arc<Site>,
         repo: Repo,
-        user: Config,
+        mut user: Config,
         caller: &Environment,
-    ) -> Result<Self, Problem> {
-        Ok(Self {
-            accounts: Arc::new(worker::accounts(&spec.worker.program, caller)?),
-            project: site.project(spec, repo, &user, caller),
-            adapter: worker::adapter(&spec.worker.program),
-            prices: Arc::new(Prices::with(user.prices)),
-            snapshot: OnceCell::new(),
-        })
-    }
-}
-
-impl Site {
-    pub(crate) fn new(dir: PathBuf, depot: Depot) -> Self {
-        Self {
-            dir,
-            depot: Arc::new(depot),
-            stale: Mutex::default(),
-        }
-    }
-
-    pub(crate) fn project(
-        &self,
-        spec: &Spec,
-        repo: Repo,
-        user: &Config,
-        caller: &Environment,
-    ) -> Arc<Project> {
-        let consent = user.consent(repo.root(), caller);
-        let shared = user.sandbox.read.iter().map(|path| caller.expand(path));
+        specs: impl Iterator<Item = &'a Spec>,
+    ) -> Arc<Self> {
+        let scripts = specs
+            .flat_map(|spec| &spec.workers)
+            .filter_map(|worker| worker::adapter(&worker.program).script());
         let access = Access {
-            shared: shared
-                .chain(worker::adapter(&spec.worker.program).script())
+            shared: user
+                .sandbox
+                .read
+                .iter()
+                .map(|path| caller.expand(path))
+                .chain(scripts)
                 .collect(),
             private: vec![
-                self.dir.clone(),
+                site.dir.clone(),
                 repo.root().to_owned(),
                 repo.common_dir().to_owned(),
             ],
             checkout: Some(repo.root().to_owned()).filter(|root| caller.home() != Some(root)),
-            registry_credentials: consent.registry_credentials,
+            registry_credentials: user.consent(repo.root(), caller).registry_credentials,
         };
-        let (setup, build) = (spec.checks.setup.clone(), spec.checks.build.clone());
-        Arc::new(Project {
-            host: Host::survey(caller, &access, self.depot.launcher().program()),
-            recipe: Recipe {
-                inputs: setup.as_deref().map(setup_inputs).unwrap_or_default(),
-                setup,
-                build,
-            },
-            include_files: consent.worktreeinclude,
-            repo,
+        Arc::new(Self {
+            host: Host::survey(caller, &access, site.depot.launcher().program()).into(),
+            prices: Prices::with(std::mem::take(&mut user.prices)).into(),
+            slots: user.verify_jobs.map_or(site.slots.clone(), |count| {
+                Slots::new(count.get().into()).into()
+            }),
+            site: site.clone(),
+            repo: repo.into(),
+            caller: caller.clone(),
+            user,
+            snapshots: Mutex::default(),
+            funds: Mutex::default(),
+            background: Mutex::default(),
         })
     }
 
-    /// A snapshot for a commit of the user's. If one has to be built, `say` hears how that goes.
-    pub(crate) async fn snapshot(
-        &self,
-        project: &Arc<Project>,
-        commit: &Oid,
-        cold: bool,
+    /// For tasks that were stored earlier, in one repository.
+    pub(crate) async fn reopen(
+        site: &Arc<Site>,
+        specs: Vec<Spec>,
+        caller: Environment,
+    ) -> Result<Arc<Self>, Problem> {
+        let site = site.clone();
+        site.depot.backend().await?;
+        blocking(move || {
+            let repo = Repo::reopen(&specs[0].checkout, &specs[0].repository, &caller)?;
+            Ok(Self::new(
+                &site,
+                repo,
+                Config::of_user(&caller)?,
+                &caller,
+                specs.iter(),
+            ))
+        })
+        .await
+    }
+
+    /// What a task has left, which all its attempts draw on. The first of them says how much that is.
+    pub(crate) fn funds(&self, task: TaskId, at_first: Funds) -> Arc<Mutex<Funds>> {
+        self.funds
+            .lock()
+            .expect("nothing panics under this lock")
+            .entry(task)
+            .or_insert_with(|| Arc::new(at_first.into()))
+            .clone()
+    }
+
+    pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.background
+            .lock()
+            .expect("nothing panics under this lock")
+            .spawn(work);
+    }
+
+    /// The task's checks, ready to run near `trusted`: its base, or a commit on top of that whose
+    /// changes to dependencies a human has approved. Only if it has such changes does `setup` run
+    /// on it, with the network.
+    pub(crate) async fn lab(
+        self: &Arc<Self>,
+        spec: &Spec,
+        trusted: &Oid,
         stop: &CancellationToken,
-        say: impl Fn(Kind, &str),
-    ) -> Result<Arc<Snapshot>, Reason> {
-        let tail = Tail::default();
-        let progress = |progress: Progress<'_>| match progress {
-            Progress::Checkout => say(Kind::Stage, "preparing a snapshot, which later runs reuse"),
-            Progress::Setup(command) => say(Kind::Stage, &format!("setup: {command}")),
-            Progress::Build(command) => say(Kind::Stage, &format!("build: {command}")),
-            Progress::BuildFailed => say(
-                Kind::Stage,
-                "the base does not build; going on with what did",
-            ),
-            Progress::Output(line) => {
-                tail.push(line);
-                say(Kind::Setup, line);
-            }
-        };
-        let suffices: fn(&Snapshot) -> bool = if cold { |_| false } else { |_| true };
-        let snapshot = self
-            .depot
-            .snapshot(project, commit, suffices, stop, progress)
-            .await
-            .map_err(|error| match error {
-                workspace::Error::Setup { .. } | workspace::Error::TooSlow(_) => {
-                    setup_failure(&error, &tail.text())
-                }
-                error => Reason::new(Code::EnvironmentError, error.to_string()),
-            })?;
-        if snapshot.is_stale() {
-            self.stale().push((project.clone(), commit.clone()));
-        }
-        Ok(Arc::new(snapshot))
-    }
-
-    pub(crate) async fn refresh_stale_snapshots(&self, stop: &CancellationToken) {
-        let stale = std::mem::take(&mut *self.stale());
-        for (project, commit) in stale.iter().rev() {
-            if let Err(error) = self
-                .depot
-                .snapshot(
-                    project,
-                    commit,
-                    |snapshot| !snapshot.is_stale(),
-                    stop,
-                    |_| {},
-                )
-                .await
+        say: Say,
+    ) -> Result<Lab, Reason> {
+        let (mut commit, mut checks) = (oid(&spec.base), spec.checks.clone());
+        if *trusted != commit {
+            let (this, from, to, old) = (
+                self.clone(),
+                commit.clone(),
+                trusted.clone(),
+                checks.clone(),
+            );
+            let revised = blocking(move || this.revised_setup(old, &from, &to)).await;
+            if let Some(revised) =
+                revised.map_err(|problem| Reason::new(Code::SetupFailed, problem.message))?
             {
-                tracing::warn!(
-                    "cannot refresh a snapshot of {}: {error}",
-                    project.repo.root().display()
-                );
+                (commit, checks) = (trusted.clone(), revised);
             }
         }
+        let key = (commit.clone(), checks.setup.clone(), checks.build.clone());
+        let shared = self
+            .snapshots
+            .lock()
+            .expect("nothing panics under this lock")
+            .entry(key)
+            .or_default()
+            .clone();
+        let project = Arc::new(Project {
+            repo: self.repo.clone(),
+            host: self.host.clone(),
+            recipe: Recipe {
+                setup: checks.setup.clone(),
+                build: checks.build.clone(),
+                inputs: checks
+                    .setup
+                    .as_deref()
+                    .map(setup_inputs)
+                    .unwrap_or_default(),
+            },
+            include_files: self
+                .user
+                .consent(self.repo.root(), &self.caller)
+                .worktreeinclude,
+        });
+        let snapshot = shared.get_or_try_init(|| {
+            self.site
+                .snapshot(&project, &commit, spec.cold, stop, &*say)
+        });
+        let snapshot = stop
+            .run_until_cancelled(snapshot)
+            .await
+            .ok_or_else(crate::attempt::stopped)??
+            .clone();
+        let hear = say.clone();
+        Ok(Lab {
+            depot: self.site.depot.clone(),
+            snapshot,
+            slots: self.slots.clone(),
+            checks,
+            time_limit: spec.limits.timeout,
+            stop: stop.clone(),
+            on_stage: Arc::new(move |text| say(Kind::Stage, text)),
+            on_line: Arc::new(move |line| hear(Kind::Check, line)),
+        })
     }
 
-    fn stale(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Project>, Oid)>> {
-        self.stale.lock().expect("nothing panics under this lock")
+    fn revised_setup(
+        &self,
+        checks: Checks,
+        from: &Oid,
+        to: &Oid,
+    ) -> Result<Option<Checks>, Problem> {
+        let inputs = Recipe {
+            inputs: setup_inputs(checks.setup.as_deref().unwrap_or_default()),
+            ..Recipe::default()
+        };
+        if !self
+            .repo
+            .changed_files(from, to)?
+            .iter()
+            .any(inputs.is_input())
+        {
+            return Ok(None);
+        }
+        let pinned = checks.is_pinned.then_some(&checks.verify);
+        let Checks {
+            setup,
+            build,
+            rebuild,
+            ..
+        } = intake::checks_at(&self.repo, to, pinned, &self.user, &self.caller)?;
+        Ok(Some(Checks {
+            setup,
+            build,
+            rebuild,
+            ..checks
+        }))
     }
-}
-
-fn setup_failure(error: &workspace::Error, output: &str) -> Reason {
-    let lines: Vec<_> = output.lines().collect();
-    let end = lines[lines.len().saturating_sub(SETUP_LINES)..]
-        .iter()
-        .flat_map(|line| ["\n  ", line])
-        .collect::<String>();
-    let advice = format!(
-        "set `setup` in {REPOSITORY_FILE} to what this project needs, or to \"\" for nothing"
-    );
-    Reason::new(
-        Code::SetupFailed,
-        format!("setup failed: {error}{end}\n{advice}"),
-    )
 }

@@ -1,52 +1,58 @@
 //! The actor through which every change to a task passes: decide, commit, then act.
 //!
 //! It waits for nothing but the database. Whatever takes time happens in a linked
-//! [attempt](crate::attempt), which reports back by message.
+//! [attempt](crate::attempt) or in a branch's [integrator](crate::integrator).
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use proctor_kernel::{
-    Code, Command, Decision, Effect, Event, Phase, Reason, Spec, Step, Task, TaskId,
+    AttemptEvent, Code, Command, Decision, Effect, Event, Phase, Reason, Spec, Step, Task, TaskId,
 };
 use proctor_store::{Kind, Store, Transcript, Transcripts};
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort, SupervisionEvent};
 
 use crate::attempt::{self, Attempt, Context, Order};
-use crate::session::{Session, Site};
-use crate::{Activity, Busy, Problem, ProblemKind};
+use crate::integrator::Integrator;
+use crate::session::Session;
+use crate::site::Site;
+use crate::{Activity, Busy, Problem, ProblemKind, narrate};
 
-type Reply = RpcReplyPort<Result<Task, Problem>>;
+pub(crate) type Reply = RpcReplyPort<Result<Vec<Task>, Problem>>;
+type Myself = ActorRef<Message>;
 
 pub(crate) struct Supervisor {
     pub(crate) site: Arc<Site>,
-    pub(crate) store: Store,
     pub(crate) transcripts: Arc<Transcripts>,
-    /// Running tasks count in each of these.
+    /// Active tasks count in each of these.
     pub(crate) activities: [Activity; 2],
 }
 
 pub(crate) enum Message {
-    Create(Box<Spec>, Arc<Session>, Reply),
-    /// A session must come with any command that sets a task running.
-    Decide(TaskId, Box<Command>, Option<Arc<Session>>, Option<Reply>),
+    Create(Vec<Spec>, Arc<Session>, Reply),
+    /// All are decided before any is carried out. A session comes with those that set tasks going.
+    Decide(Vec<(TaskId, Command)>, Option<Arc<Session>>, Option<Reply>),
     /// Interrupt every task, and start no more.
     Drain(RpcReplyPort<()>),
 }
 
+#[derive(Default)]
 pub(crate) struct State {
-    last_id: TaskId,
-    running: HashMap<TaskId, Running>,
+    active: BTreeMap<TaskId, Active>,
+    integrators: HashMap<(PathBuf, String), Integrator>,
     is_draining: bool,
 }
 
-struct Running {
+struct Active {
     task: Task,
-    /// Absent for a task found running after a crash, which is only brought to rest.
+    /// Absent for a task that is only being brought to rest.
     session: Option<Arc<Session>>,
     transcript: Arc<Transcript>,
-    attempt: Option<ActorRef<attempt::Message>>,
+    attempts: HashMap<u32, ActorRef<attempt::Message>>,
+    /// Its prerequisites that are not known to be done.
+    awaited: Vec<TaskId>,
     _busy: [Busy; 2],
 }
 
@@ -57,96 +63,98 @@ pub(crate) fn interruption() -> Command {
 impl Actor for Supervisor {
     type Msg = Message;
     type State = State;
-    type Arguments = TaskId;
+    type Arguments = ();
 
-    async fn pre_start(
-        &self,
-        _: ActorRef<Message>,
-        last_id: TaskId,
-    ) -> Result<State, ActorProcessingErr> {
-        Ok(State {
-            last_id,
-            running: HashMap::new(),
-            is_draining: false,
-        })
+    async fn pre_start(&self, _: Myself, (): ()) -> Result<State, ActorProcessingErr> {
+        Ok(State::default())
     }
 
     async fn handle(
         &self,
-        myself: ActorRef<Message>,
+        myself: Myself,
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (decision, session, reply) = match message {
-            Message::Create(spec, session, reply) => {
-                state.last_id.0 += 1;
+        let (decisions, session, reply) = match message {
+            Message::Create(specs, session, reply) => {
+                let create = |(id, spec)| Task::create(id, spec, Timestamp::now());
                 (
-                    Ok(Task::create(state.last_id, *spec, Timestamp::now())),
+                    Ok(specs[0].run.ids().zip(specs).map(create).collect()),
                     Some(session),
                     Some(reply),
                 )
             }
-            Message::Decide(id, command, session, reply) => {
-                (self.decide(id, *command, state).await, session, reply)
+            Message::Decide(commands, session, reply) => {
+                (self.decide(commands, state).await, session, reply)
             }
             Message::Drain(reply) => {
                 state.is_draining = true;
-                for &id in state.running.keys() {
-                    myself.cast(Message::Decide(id, interruption().into(), None, None))?;
-                }
                 let _ = reply.send(());
-                return Ok(());
+                (
+                    self.decide(
+                        state
+                            .active
+                            .keys()
+                            .map(|&id| (id, interruption()))
+                            .collect(),
+                        state,
+                    )
+                    .await,
+                    None,
+                    None,
+                )
             }
         };
-        let (result, is_fatal) = match decision {
-            Ok(_) if state.is_draining && session.is_some() => (
-                Err(Problem::refused("the supervisor is stopping").hint("try again")),
-                false,
-            ),
-            Ok(decision) => {
-                let result = self.carry_out(&myself, decision, session, state).await;
-                let is_fatal = result.is_err();
-                (result, is_fatal)
-            }
-            Err(refusal) => (Err(refusal), false),
+        let answer = |result| {
+            reply
+                .map(|reply| drop(reply.send(result)))
+                .unwrap_or_default()
         };
-        if let Some(reply) = reply {
-            let _ = reply.send(result.clone());
-        }
-        // Nothing may run unrecorded. Failing here ends every worker, and the next start saves
-        // their work, just as after a crash.
-        match result {
-            Err(problem) if is_fatal => {
-                tracing::error!("{problem}");
-                Err(problem.into())
+        match decisions {
+            Err(refusal) => answer(Err(refusal)),
+            Ok(_) if state.is_draining && session.is_some() => answer(Err(Problem::refused(
+                "the supervisor is stopping",
+            )
+            .hint("try again"))),
+            Ok(decisions) => {
+                let result = self.advance(&myself, decisions, session, state).await;
+                answer(result.clone());
+                // Nothing may run unrecorded. Failing here ends every worker, and the next start
+                // saves their work, just as after a crash.
+                result.inspect_err(|problem| tracing::error!("{problem}"))?;
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     /// The default would stop the supervisor whenever a child ends.
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<Message>,
+        myself: Myself,
         event: SupervisionEvent,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
         let SupervisionEvent::ActorFailed(child, error) = event else {
             return Ok(());
         };
-        let is_parent = |running: &&mut Running| {
-            running
-                .attempt
-                .as_ref()
-                .is_some_and(|attempt| attempt.get_id() == child.get_id())
-        };
-        if let Some(running) = state.running.values_mut().find(is_parent) {
-            running.attempt = None;
-            let halt = Command::Halt(Reason::new(
-                Code::InternalError,
-                format!("Proctor itself failed: {error}"),
-            ));
-            myself.cast(Message::Decide(running.task.id, halt.into(), None, None))?;
+        for active in state.active.values_mut() {
+            let failed = active
+                .attempts
+                .extract_if(|_, attempt| attempt.get_id() == child.get_id())
+                .next();
+            if let Some((number, _)) = failed {
+                let reason = Reason::new(
+                    Code::InternalError,
+                    format!("Proctor itself failed: {error}"),
+                );
+                self.order(
+                    &myself,
+                    active,
+                    number,
+                    Order::Rescue(active.session.clone(), reason),
+                )
+                .await?;
+            }
         }
         Ok(())
     }
@@ -155,87 +163,217 @@ impl Actor for Supervisor {
 impl Supervisor {
     async fn decide(
         &self,
-        id: TaskId,
-        command: Command,
+        commands: Vec<(TaskId, Command)>,
         state: &State,
-    ) -> Result<Decision, Problem> {
-        let now = Timestamp::now();
-        Ok(match state.running.get(&id) {
-            Some(running) => running.task.decide(command, now)?,
-            None => stored(&self.store, id).await?.decide(command, now)?,
-        })
+    ) -> Result<Vec<Decision>, Problem> {
+        let mut decisions = Vec::new();
+        for (id, command) in commands {
+            decisions.push(
+                self.current(id, state)
+                    .await?
+                    .decide(command, Timestamp::now())?,
+            );
+        }
+        Ok(decisions)
+    }
+
+    async fn current(&self, id: TaskId, state: &State) -> Result<Task, Problem> {
+        match state.active.get(&id) {
+            Some(active) => Ok(active.task.clone()),
+            None => stored(&self.site.store, id).await,
+        }
+    }
+
+    /// Carries out the decisions, and then lets in every queued task whose turn that brings.
+    async fn advance(
+        &self,
+        myself: &Myself,
+        decisions: Vec<Decision>,
+        session: Option<Arc<Session>>,
+        state: &mut State,
+    ) -> Result<Vec<Task>, Problem> {
+        let tasks: Vec<_> = decisions
+            .iter()
+            .map(|decision| decision.task.clone())
+            .collect();
+        let moves_on = |event: &Event| {
+            !matches!(
+                event,
+                Event::Attempt(
+                    _,
+                    AttemptEvent::Spent(_) | AttemptEvent::Based(_) | AttemptEvent::Merged(_)
+                )
+            )
+        };
+        let mut has_changed = decisions
+            .iter()
+            .flat_map(|decision| &decision.events)
+            .any(moves_on);
+        self.carry_out(myself, decisions, session, state).await?;
+        while std::mem::take(&mut has_changed) {
+            let queued: Vec<_> = state
+                .active
+                .values()
+                .filter(|active| active.task.phase == Phase::Queued)
+                .map(|active| active.task.id)
+                .collect();
+            for id in queued {
+                if let Some(command) = self.admission(id, state).await? {
+                    has_changed |= command != Command::Admit;
+                    self.carry_out(
+                        myself,
+                        self.decide(vec![(id, command)], state).await?,
+                        None,
+                        state,
+                    )
+                    .await?;
+                }
+            }
+        }
+        state
+            .integrators
+            .retain(|(repository, branch), integrator| {
+                let specs = |active: &&Active| {
+                    active.task.spec.repository == *repository
+                        && active.task.spec.target.as_ref() == Some(branch)
+                };
+                let coming: Vec<_> = state
+                    .active
+                    .values()
+                    .filter(specs)
+                    .map(|active| {
+                        active
+                            .task
+                            .attempts_at(Step::Verify)
+                            .chain(active.task.attempts_at(Step::Integrate))
+                            .count()
+                    })
+                    .collect();
+                integrator.expect(coming.iter().sum());
+                !coming.is_empty()
+            });
+        Ok(tasks)
+    }
+
+    async fn admission(&self, id: TaskId, state: &mut State) -> Result<Option<Command>, Problem> {
+        let mut prerequisites = Vec::new();
+        for &before in &state.active[&id].awaited {
+            prerequisites.push(self.current(before, state).await?);
+        }
+        prerequisites.retain(|task| !matches!(task.phase, Phase::Done { .. }));
+        state.active.entry(id).and_modify(|active| {
+            active.awaited = prerequisites.iter().map(|task| task.id).collect()
+        });
+        Ok(state.active[&id].task.admission(
+            &prerequisites,
+            state.active.values().map(|active| &active.task),
+        ))
     }
 
     async fn carry_out(
         &self,
-        myself: &ActorRef<Message>,
-        decision: Decision,
+        myself: &Myself,
+        decisions: Vec<Decision>,
         session: Option<Arc<Session>>,
         state: &mut State,
-    ) -> Result<Task, Problem> {
-        let id = decision.task.id;
-        let mut running = match state.running.remove(&id) {
-            Some(running) => running,
-            None => Running {
-                task: decision.task.clone(),
-                session,
-                transcript: self.transcripts.of(id)?,
-                attempt: None,
-                _busy: self.activities.each_ref().map(Activity::begin),
-            },
-        };
-        // Told first, so that a follower who sees the task at rest has heard everything.
-        for line in decision
-            .events
-            .iter()
-            .filter_map(|event| narrate(&running.task, event))
-        {
-            running.transcript.append(Kind::Stage, &line);
+    ) -> Result<(), Problem> {
+        // Told first, so that a follower who sees a task at rest has heard everything.
+        for Decision { task, events, .. } in &decisions {
+            let transcript = self.transcripts.of(task.id)?;
+            events
+                .iter()
+                .filter_map(|event| narrate::event(task, event))
+                .for_each(|line| transcript.append(Kind::Stage, &line));
         }
-        self.store.commit(&decision).await?;
-        running.transcript.announce_revision();
+        self.site.store.commit(&decisions).await?;
 
-        let Decision {
+        for Decision {
             task,
             events,
-            effect,
+            effects,
             ..
-        } = decision;
-        if events
-            .iter()
-            .any(|event| matches!(event, Event::WorkSaved { patch: Some(_), .. }))
+        } in decisions
         {
-            attempt::discard_workspace(&self.site.depot, id, running.task.attempt_number());
+            let id = task.id;
+            let mut active = match state.active.remove(&id) {
+                Some(active) => Active { task, ..active },
+                None => Active {
+                    session: session.clone(),
+                    transcript: self.transcripts.of(id)?,
+                    attempts: HashMap::new(),
+                    awaited: task.spec.after.clone(),
+                    _busy: self.activities.each_ref().map(Activity::begin),
+                    task,
+                },
+            };
+            active.transcript.announce_revision();
+            for event in events {
+                if let Event::Attempt(number, AttemptEvent::WorkSaved { patch: Some(_), .. }) =
+                    event
+                {
+                    attempt::discard_workspace(&self.site.depot, id, number);
+                }
+            }
+            let task = &active.task;
+            let is_over = |number: &u32, _: &mut _| {
+                task.phase != Phase::Running
+                    || task
+                        .attempt(*number)
+                        .is_none_or(|attempt| attempt.failure.is_some())
+            };
+            active
+                .attempts
+                .extract_if(is_over)
+                .for_each(|(_, attempt)| attempt.stop(None));
+            for effect in effects {
+                self.effect(myself, &mut active, effect, state).await?;
+            }
+            if active.task.is_active() {
+                state.active.insert(id, active);
+            }
         }
-        if !task.is_running() || effect == Some(Effect::Start(Step::Implement)) {
-            running.attempt.take().inspect(|attempt| attempt.stop(None));
-        }
-        running.task = task.clone();
-        if let Some(effect) = effect {
-            self.order(myself, &mut running, effect).await?;
-        }
-        if task.is_running() {
-            state.running.insert(id, running);
-        }
-        Ok(task)
+        Ok(())
     }
 
-    async fn order(
+    async fn effect(
         &self,
-        myself: &ActorRef<Message>,
-        running: &mut Running,
+        myself: &Myself,
+        active: &mut Active,
         effect: Effect,
+        state: &mut State,
     ) -> Result<(), Problem> {
-        let order = match (effect, &running.attempt, running.session.clone()) {
-            (Effect::Start(step), _, Some(session)) => Order::Perform(step, session),
-            (Effect::Stop, Some(attempt), _) => {
+        let (Effect::Start(number, _) | Effect::Stop(number)) = effect;
+        let order = match (effect, active.attempts.get(&number), active.session.clone()) {
+            (Effect::Start(_, step), _, Some(session)) => {
+                let spec = &active.task.spec;
+                let integrator = spec.target.clone().map(|branch| {
+                    let integrator = state
+                        .integrators
+                        .entry((spec.repository.clone(), branch.clone()));
+                    integrator
+                        .or_insert_with(|| Integrator::start(branch))
+                        .door()
+                });
+                Order::Perform(step, session, integrator)
+            }
+            (Effect::Stop(_), Some(attempt), _) => {
                 // If it has just failed, its supervision event is on the way.
                 let _ = attempt.cast(attempt::Message::Stop);
                 return Ok(());
             }
-            (_, _, session) => Order::Rescue(session),
+            (_, _, session) => Order::Rescue(session, attempt::stopped()),
         };
-        let attempt = match running.attempt.take() {
+        self.order(myself, active, number, order).await
+    }
+
+    async fn order(
+        &self,
+        myself: &Myself,
+        active: &mut Active,
+        number: u32,
+        order: Order,
+    ) -> Result<(), Problem> {
+        let attempt = match active.attempts.remove(&number) {
             Some(attempt) => attempt,
             None => {
                 Actor::spawn_linked(None, Attempt, (), myself.get_cell())
@@ -246,12 +384,13 @@ impl Supervisor {
         };
         let context = Context {
             site: self.site.clone(),
-            task: running.task.clone(),
-            transcript: running.transcript.clone(),
+            task: active.task.clone(),
+            number,
+            transcript: active.transcript.clone(),
             supervisor: myself.clone(),
         };
         let _ = attempt.cast(attempt::Message::Begin(order, Box::new(context)));
-        running.attempt = Some(attempt);
+        active.attempts.insert(number, attempt);
         Ok(())
     }
 }
@@ -262,24 +401,4 @@ pub(crate) async fn stored(store: &Store, id: TaskId) -> Result<Task, Problem> {
             .hint("`proctor status --all` lists them")
     };
     store.task(id).await?.ok_or_else(unknown)
-}
-
-/// What a follower is told of an event, given the task as it was before.
-fn narrate(task: &Task, event: &Event) -> Option<String> {
-    let attempt = task.attempt_number();
-    Some(match event {
-        Event::HaltRequested(reason) => format!("stopping: {}", reason.message),
-        Event::WorkSaved {
-            patch: Some(patch), ..
-        } if patch.files_changed > 0 => format!("work saved as {}", patch.reference),
-        Event::Checked(evidence) if evidence.failure().is_none() => "the checks passed".into(),
-        Event::AttemptFailed(reason) if task.halting.as_ref() != Some(reason) => {
-            format!(
-                "attempt {attempt} failed: {}",
-                reason.message.lines().next().unwrap_or_default()
-            )
-        }
-        Event::Entered(Phase::Done { branch }) => format!("created {branch}"),
-        _ => return None,
-    })
 }

@@ -1,23 +1,47 @@
 //! One run of a worker, and what came of it.
 
+use std::cmp::Reverse;
+
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::reason::Consequence;
-use crate::{Evidence, ObjectId, Reason, Spend};
+use crate::{AttemptEvent, Code, Evidence, ObjectId, Reason, Spend};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     /// Counts from 1.
     pub number: u32,
+    /// Attempts of one round race each other.
+    pub round: u32,
+    /// Its place among the task's workers.
+    pub worker: usize,
+    /// The attempt whose work it goes on with.
+    pub parent: Option<u32>,
+    /// Absent while it is at rest.
+    pub step: Option<Step>,
+    /// The commit that its patch applies to.
+    pub base: Option<ObjectId>,
     pub patch: Option<Patch>,
     /// The worker's own last words. They are recorded, and decide nothing.
     pub claim: Option<String>,
     pub evidence: Option<Evidence>,
+    pub approval: Option<Approval>,
+    /// The merged trees that were checked for it.
+    pub integrations: Vec<ObjectId>,
     pub failure: Option<Reason>,
     pub spend: Spend,
 }
 
-/// A worker's tree, saved as one commit on the task's base.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Implement,
+    Verify,
+    Integrate,
+}
+
+/// A worker's tree, saved as one commit on the attempt's base.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Patch {
     pub commit: ObjectId,
@@ -38,11 +62,82 @@ pub struct FileChange {
     pub removed: u64,
 }
 
+/// A human's leave to integrate one tree in spite of what it was held for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    pub tree: ObjectId,
+    pub covers: Vec<Code>,
+    pub expires: Timestamp,
+}
+
+impl Approval {
+    pub(crate) const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+}
+
 impl Attempt {
+    pub(crate) fn apply(&mut self, event: AttemptEvent) {
+        match event {
+            AttemptEvent::Stepped(step) => self.step = step,
+            AttemptEvent::Based(base) => self.base = Some(base),
+            AttemptEvent::Spent(spend) => self.spend = self.spend + spend,
+            AttemptEvent::WorkSaved { patch, claim } => (self.patch, self.claim) = (patch, claim),
+            AttemptEvent::Checked(evidence) => self.evidence = Some(*evidence),
+            AttemptEvent::Approved(approval) => self.approval = Some(approval),
+            AttemptEvent::Merged(tree) => self.integrations.push(tree),
+            AttemptEvent::Failed(reason) => (self.failure, self.step) = (Some(reason), None),
+        }
+    }
+
     /// Whether it failed in a way that uses up one of the task's attempts.
     pub fn needs_repair(&self) -> bool {
         self.failure
             .as_ref()
             .is_some_and(|failure| failure.code.consequence() == Consequence::Repair)
+    }
+
+    /// Whether it has a finished patch that may yet land.
+    pub(crate) fn is_open(&self) -> bool {
+        self.patch.is_some() && self.failure.is_none()
+    }
+
+    /// What it is held for that no valid approval covers.
+    pub(crate) fn holds(&self, now: Timestamp) -> Vec<Reason> {
+        let Some(evidence) = &self.evidence else {
+            return Vec::new();
+        };
+        let approval = self
+            .approval
+            .as_ref()
+            .filter(|approval| approval.tree == evidence.tree && now < approval.expires);
+        let is_covered =
+            |hold: &&Reason| approval.is_some_and(|approval| approval.covers.contains(&hold.code));
+        evidence
+            .holds()
+            .iter()
+            .filter(|hold| !is_covered(hold))
+            .cloned()
+            .collect()
+    }
+
+    /// Lower is better: it passed, needs no human, fixes more tests, fails fewer, changes fewer
+    /// lines, came first.
+    pub(crate) fn rank(&self) -> impl Ord + use<> {
+        let evidence = self.evidence.as_ref();
+        let tests = evidence.and_then(|evidence| evidence.tests.as_ref());
+        let lost = self
+            .failure
+            .as_ref()
+            .map(|failure| (failure.code == Code::Outranked, evidence.is_none()));
+        (
+            lost,
+            evidence.is_some_and(|evidence| !evidence.holds().is_empty()),
+            Reverse(tests.map_or(0, |tests| tests.fixed.len())),
+            tests.map_or(0, |tests| tests.failed.len()),
+            self.patch
+                .as_ref()
+                .filter(|patch| patch.files_changed > 0)
+                .map_or(u64::MAX, |patch| patch.lines_added + patch.lines_removed),
+            self.number,
+        )
     }
 }

@@ -1,92 +1,54 @@
 //! The one place that decides what a task does next.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use crate::reason::Consequence;
 use crate::{
-    Budget, Code, Event, Evidence, Landing, Patch, Phase, Reason, Spec, Spend, Step, Task, TaskId,
+    Approval, Attempt, AttemptEvent, Budget, Code, Command, Effect, Event, Evidence, Phase, Reason,
+    Refusal, Report, Spec, Step, Task, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Command {
-    /// News from the attempt with this number.
-    Report(u32, Report),
-    /// Stop the running step, keeping its work. The reason decides what becomes of the task.
-    Halt(Reason),
-    /// Let a waiting task go on, within this budget.
-    Resume(Budget),
-    Landed(Landing),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Report {
-    Spent(Spend),
-    /// The worker is gone, and what it left is saved.
-    Implemented {
-        patch: Option<Patch>,
-        claim: Option<String>,
-        failure: Option<Reason>,
-    },
-    Verified(Evidence),
-    Integrated {
-        branch: String,
-    },
-    /// The step was stopped, or could not be carried out.
-    Aborted(Reason),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
-    Start(Step),
-    Stop,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use = "store the events, then carry out the effect"]
+#[must_use = "store the events, then carry out the effects"]
 pub struct Decision {
     /// The task with the events applied.
     pub task: Task,
     pub events: Vec<Event>,
-    pub effect: Option<Effect>,
+    pub effects: Vec<Effect>,
     pub at: Timestamp,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("task {id} is {state}")]
-    WrongState { id: TaskId, state: &'static str },
-    #[error("the task has {0}")]
-    NoBudget(String),
-    #[error("the report is not from the step that is running")]
-    Stale,
-    #[error("the evidence is not about this patch, base and command")]
-    ForeignEvidence,
 }
 
 impl Task {
     pub fn create(id: TaskId, spec: Spec, now: Timestamp) -> Decision {
         let mut decision = Decision::about(Self::blank(id, spec.clone(), now), now);
         decision.record(Event::Created(Box::new(spec)));
-        decision.start_attempt();
         decision
     }
 
     pub fn decide(&self, command: Command, now: Timestamp) -> Result<Decision, Refusal> {
         let mut decision = Decision::about(self.clone(), now);
         match (command, &self.phase) {
-            (Command::Report(attempt, report), &Phase::Running(step))
-                if attempt == self.attempt_number() =>
-            {
-                decision.report(step, report)?;
+            (Command::Admit, Phase::Queued) => decision.admit(),
+            (Command::Report(number, report), _) => {
+                decision.report(self.attempt(number).ok_or(Refusal::Stale)?, report)?
             }
-            (Command::Report(..), _) => return Err(Refusal::Stale),
-            (Command::Halt(reason), Phase::Running(_)) => decision.halt(reason),
+            (Command::Halt(reason), Phase::Running) => decision.halt(reason),
+            (Command::Halt(reason), Phase::Queued) => decision.rest(reason),
             (Command::Halt(reason), Phase::Waiting(_)) if reason.code == Code::Cancelled => {
-                decision.enter(Phase::Cancelled(reason));
+                decision.rest(reason)
             }
+            (Command::Resume(_), _) if self.held().is_some() => return Err(Refusal::Held(self.id)),
             (Command::Resume(budget), Phase::Waiting(_)) => decision.resume(budget)?,
+            (Command::Approve { commit }, _) => {
+                decision.approve(self.held().ok_or(Refusal::NothingHeld(self.id))?, &commit)?
+            }
+            (Command::Reject { note }, _) => {
+                decision.reject(self.held().ok_or(Refusal::NothingHeld(self.id))?, note)
+            }
             (Command::Landed(landing), Phase::Done { .. }) => {
-                decision.record(Event::Landed(landing))
+                decision.record(Event::Landed(landing.into()))
             }
             (_, phase) => {
                 return Err(Refusal::WrongState {
@@ -97,6 +59,14 @@ impl Task {
         }
         Ok(decision)
     }
+
+    /// The attempt whose patch waits for a human's yes or no.
+    pub fn held(&self) -> Option<&Attempt> {
+        let is_hold = |reason: &Reason| reason.code.consequence() == Consequence::Hold;
+        self.leader().filter(
+            |_| matches!(&self.phase, Phase::Waiting(reasons) if reasons.iter().any(is_hold)),
+        )
+    }
 }
 
 impl Decision {
@@ -104,16 +74,33 @@ impl Decision {
         Self {
             task,
             events: Vec::new(),
-            effect: None,
+            effects: Vec::new(),
             at,
         }
     }
 
-    fn report(&mut self, step: Step, report: Report) -> Result<(), Refusal> {
-        let halting = self.task.halting.clone();
-        match (step, report) {
+    /// A finished patch is verified again: only fresh evidence leads to the branch.
+    fn admit(&mut self) {
+        self.record(Event::Entered(Phase::Running));
+        let open = self.numbers(Attempt::is_open);
+        open.iter()
+            .for_each(|&number| self.start(number, Step::Verify));
+        if open.is_empty() {
+            self.start_round();
+        }
+    }
+
+    fn report(&mut self, attempt: &Attempt, report: Report) -> Result<(), Refusal> {
+        let number = attempt.number;
+        let halting = self
+            .task
+            .halting
+            .clone()
+            .filter(|reason| stops(reason, attempt));
+        match (attempt.step.ok_or(Refusal::Stale)?, report) {
+            (Step::Implement, Report::Based(base)) => self.note(number, AttemptEvent::Based(base)),
             (Step::Implement, Report::Spent(spend)) => {
-                self.record(Event::Spent(spend));
+                self.note(number, AttemptEvent::Spent(spend));
                 if let Some(reason) = self.out_of_budget() {
                     self.halt(reason);
                 }
@@ -129,107 +116,230 @@ impl Decision {
                 let is_empty = patch.as_ref().is_none_or(|patch| patch.files_changed == 0);
                 let emptiness =
                     is_empty.then(|| Reason::new(Code::NoChanges, "the worker changed nothing"));
-                self.record(Event::WorkSaved { patch, claim });
+                self.note(number, AttemptEvent::WorkSaved { patch, claim });
                 match halting.or(failure).or(emptiness) {
-                    Some(reason) => self.fail_attempt(reason),
-                    None => self.enter(Phase::Running(Step::Verify)),
+                    Some(reason) => self.fail(number, reason),
+                    None => self.start(number, Step::Verify),
                 }
             }
-            (Step::Verify, Report::Verified(evidence)) => self.judge(evidence)?,
-            (Step::Integrate, Report::Integrated { branch }) => self.enter(Phase::Done { branch }),
-            (Step::Implement, Report::Aborted(reason)) => {
-                self.fail_attempt(halting.unwrap_or(reason))
+            (Step::Verify, Report::Verified(evidence)) => self.judge(attempt, evidence)?,
+            (Step::Integrate, Report::Merged(tree)) => {
+                self.note(number, AttemptEvent::Merged(tree))
             }
-            (_, Report::Aborted(reason)) => self.set_patch_aside(halting.unwrap_or(reason)),
+            (
+                Step::Integrate,
+                Report::Integrated {
+                    branch,
+                    commit,
+                    tip,
+                },
+            ) => {
+                self.note(number, AttemptEvent::Stepped(None));
+                self.record(Event::Entered(Phase::Done {
+                    branch,
+                    commit,
+                    tip,
+                }));
+            }
+            (step, Report::Aborted(reason)) => {
+                let reason = halting.unwrap_or(reason);
+                if step != Step::Implement && reason.code.consequence() == Consequence::Wait {
+                    // The patch is finished, so the attempt stays open.
+                    self.note(number, AttemptEvent::Stepped(None));
+                    self.halt(reason);
+                    self.settle();
+                } else {
+                    self.fail(number, reason);
+                }
+            }
             _ => return Err(Refusal::Stale),
         }
         Ok(())
     }
 
-    /// The gate: the only way to the step that makes a branch.
-    fn judge(&mut self, evidence: Evidence) -> Result<(), Refusal> {
-        let spec = &self.task.spec;
-        let tree = self.task.patch().map(|patch| &patch.tree);
-        if (Some(&evidence.tree), &evidence.base, &evidence.command)
-            != (tree, &spec.base, &spec.checks.command())
+    fn judge(&mut self, attempt: &Attempt, evidence: Evidence) -> Result<(), Refusal> {
+        let tree = attempt.patch.as_ref().map(|patch| &patch.tree);
+        let subject = (tree, attempt.base.as_ref(), &self.task.spec.checks.verify);
+        if (
+            Some(&evidence.tree),
+            Some(&evidence.base),
+            &evidence.command,
+        ) != subject
         {
             return Err(Refusal::ForeignEvidence);
         }
-        let failure = evidence.failure();
-        self.record(Event::Checked(evidence));
-        match (self.task.halting.clone(), failure) {
-            (Some(reason), _) => self.set_patch_aside(reason),
-            (None, Some(failure)) => self.fail_attempt(failure),
-            (None, None) => self.enter(Phase::Running(Step::Integrate)),
-        }
+        let failure = evidence.failure().cloned();
+        self.note(attempt.number, AttemptEvent::Checked(evidence.into()));
+        self.note(
+            attempt.number,
+            failure.map_or(AttemptEvent::Stepped(None), AttemptEvent::Failed),
+        );
+        self.settle();
         Ok(())
+    }
+
+    /// Once the whole round is at rest, its best attempt decides. This is the gate: the only way
+    /// to the step that moves a branch.
+    fn settle(&mut self) {
+        let Some(leader) = self
+            .task
+            .leader()
+            .filter(|_| self.numbers(|attempt| attempt.step.is_some()).is_empty())
+            .cloned()
+        else {
+            return;
+        };
+        // Money that one candidate ran out of does not keep another's verified patch from landing.
+        let stands = |reason: &Reason| {
+            reason.code != Code::BudgetExhausted || !leader.is_open() || leader.evidence.is_none()
+        };
+        if let Some(reason) = self.task.halting.clone().filter(stands) {
+            return self.rest(reason);
+        }
+        let used: BTreeSet<_> = self
+            .task
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.needs_repair())
+            .map(|attempt| attempt.round)
+            .collect();
+        match leader.failure.clone() {
+            Some(_)
+                if leader.needs_repair()
+                    && used.len() < self.task.spec.limits.attempts as usize =>
+            {
+                self.start_round()
+            }
+            Some(reason) => self.rest(reason),
+            None => {
+                for loser in
+                    self.numbers(|attempt| attempt.is_open() && attempt.number != leader.number)
+                {
+                    let reason = Reason::new(
+                        Code::Outranked,
+                        format!("attempt {} was better", leader.number),
+                    );
+                    self.note(loser, AttemptEvent::Failed(reason));
+                }
+                match leader.holds(self.at) {
+                    holds if holds.is_empty() => self.start(leader.number, Step::Integrate),
+                    holds => self.record(Event::Entered(Phase::Waiting(holds))),
+                }
+            }
+        }
     }
 
     /// The first reason stands, unless a graver one comes.
     fn halt(&mut self, reason: Reason) {
+        let running = self.numbers(|attempt| attempt.step.is_some() && stops(&reason, attempt));
+        self.effects.extend(running.into_iter().map(Effect::Stop));
+        let gravity = |reason: &Reason| {
+            (
+                reason.code.consequence(),
+                reason.code != Code::BudgetExhausted,
+            )
+        };
         if self
             .task
             .halting
             .as_ref()
-            .is_none_or(|first| reason.code.consequence() > first.code.consequence())
+            .is_none_or(|first| gravity(&reason) > gravity(first))
         {
             self.record(Event::HaltRequested(reason));
         }
-        self.effect = Some(Effect::Stop);
     }
 
     fn resume(&mut self, budget: Budget) -> Result<(), Refusal> {
         if budget != self.task.spec.limits.budget {
             self.record(Event::BudgetChanged(budget));
         }
-        if self
-            .task
-            .attempts
-            .last()
-            .is_some_and(|attempt| attempt.failure.is_none())
+        if let Some(reason) = self
+            .out_of_budget()
+            .filter(|_| self.numbers(Attempt::is_open).is_empty())
         {
-            self.enter(Phase::Running(Step::Verify));
-        } else if let Some(reason) = self.out_of_budget() {
             return Err(Refusal::NoBudget(reason.message));
-        } else {
-            self.start_attempt();
         }
+        self.record(Event::Entered(Phase::Queued));
         Ok(())
     }
 
-    /// Ends a step that had a finished patch in hand. If the task waits, the attempt stays open,
-    /// and the patch is verified when it goes on.
-    fn set_patch_aside(&mut self, reason: Reason) {
-        match reason.code.consequence() {
-            Consequence::Wait => self.enter(Phase::Waiting(reason)),
-            _ => self.fail_attempt(reason),
+    fn approve(&mut self, held: &Attempt, commit: &str) -> Result<(), Refusal> {
+        let (patch, evidence) = held
+            .patch
+            .as_ref()
+            .zip(held.evidence.as_ref())
+            .ok_or(Refusal::NothingHeld(self.task.id))?;
+        if !patch.commit.0.starts_with(commit) {
+            return Err(Refusal::OtherPatch(patch.commit.clone()));
         }
+        let covers = evidence.holds().iter().map(|hold| hold.code).collect();
+        let approval = Approval {
+            tree: patch.tree.clone(),
+            covers,
+            expires: self.at + Approval::LIFETIME,
+        };
+        self.note(held.number, AttemptEvent::Approved(approval));
+        self.record(Event::Entered(Phase::Queued));
+        Ok(())
     }
 
-    fn fail_attempt(&mut self, reason: Reason) {
-        self.record(Event::AttemptFailed(reason.clone()));
-        let used = self
-            .task
-            .attempts
-            .iter()
-            .filter(|attempt| attempt.needs_repair())
-            .count();
-        match reason.code.consequence() {
-            Consequence::Repair if used < self.task.spec.limits.attempts as usize => {
-                self.start_attempt()
-            }
-            Consequence::Wait => self.enter(Phase::Waiting(reason)),
-            _ if reason.code == Code::Cancelled => self.enter(Phase::Cancelled(reason)),
-            _ => self.enter(Phase::Failed(reason)),
-        }
+    fn reject(&mut self, held: &Attempt, note: Option<String>) {
+        let goes_on = note.is_some();
+        let reason = Reason::new(
+            Code::Rejected,
+            note.map_or("rejected by the user".into(), |note| {
+                format!("rejected by the user: {note}")
+            }),
+        );
+        self.note(held.number, AttemptEvent::Failed(reason.clone()));
+        self.record(Event::Entered(if goes_on {
+            Phase::Queued
+        } else {
+            Phase::Failed(reason)
+        }));
     }
 
-    fn start_attempt(&mut self) {
+    fn fail(&mut self, number: u32, reason: Reason) {
+        self.note(number, AttemptEvent::Failed(reason));
+        self.settle();
+    }
+
+    fn rest(&mut self, reason: Reason) {
+        self.record(Event::Entered(
+            match (reason.code, reason.code.consequence()) {
+                (Code::Cancelled, _) => Phase::Cancelled(reason),
+                (Code::PrerequisiteFailed, _) => Phase::Blocked(reason),
+                (_, Consequence::Wait) => Phase::Waiting(vec![reason]),
+                _ => Phase::Failed(reason),
+            },
+        ));
+    }
+
+    /// The first round is the race. Each later one goes on with the best of the one before.
+    fn start_round(&mut self) {
         if let Some(reason) = self.out_of_budget() {
-            return self.enter(Phase::Waiting(reason));
+            return self.rest(reason);
         }
-        self.record(Event::AttemptStarted);
-        self.enter(Phase::Running(Step::Implement));
+        let spec = &self.task.spec;
+        let (round, parent, workers) = match self.task.leader() {
+            Some(leader) => (leader.round + 1, Some(leader.number), vec![leader.worker]),
+            None => (
+                1,
+                None,
+                (0..spec.workers.len())
+                    .cycle()
+                    .take(spec.limits.best_of as usize)
+                    .collect(),
+            ),
+        };
+        for worker in workers {
+            self.record(Event::AttemptStarted {
+                round,
+                worker,
+                parent,
+            });
+            self.start(self.task.attempts.len() as u32, Step::Implement);
+        }
     }
 
     fn out_of_budget(&self) -> Option<Reason> {
@@ -242,17 +352,32 @@ impl Decision {
         Some(Reason::new(Code::BudgetExhausted, limit))
     }
 
-    fn enter(&mut self, phase: Phase) {
-        if let Phase::Running(step) = phase {
-            self.effect = Some(Effect::Start(step));
-        }
-        self.record(Event::Entered(phase));
+    fn numbers(&self, wanted: impl Fn(&Attempt) -> bool) -> Vec<u32> {
+        self.task
+            .round()
+            .filter(|attempt| wanted(attempt))
+            .map(|attempt| attempt.number)
+            .collect()
+    }
+
+    fn start(&mut self, number: u32, step: Step) {
+        self.effects.push(Effect::Start(number, step));
+        self.note(number, AttemptEvent::Stepped(Some(step)));
+    }
+
+    fn note(&mut self, number: u32, event: AttemptEvent) {
+        self.record(Event::Attempt(number, event));
     }
 
     fn record(&mut self, event: Event) {
         self.task.apply(event.clone(), self.at);
         self.events.push(event);
     }
+}
+
+/// Verifying and integrating cost no money.
+fn stops(reason: &Reason, attempt: &Attempt) -> bool {
+    reason.code != Code::BudgetExhausted || attempt.step == Some(Step::Implement)
 }
 
 #[cfg(test)]

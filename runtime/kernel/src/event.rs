@@ -2,23 +2,40 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, Evidence, Landing, Patch, Phase, Reason, Spec, Spend};
+use crate::{
+    Approval, Budget, Evidence, Landing, ObjectId, Patch, Phase, Reason, Spec, Spend, Step,
+};
 
-/// Those about an attempt are about the task's latest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Created(Box<Spec>),
-    AttemptStarted,
-    Spent(Spend),
+    AttemptStarted {
+        round: u32,
+        worker: usize,
+        parent: Option<u32>,
+    },
+    /// To the attempt with this number.
+    Attempt(u32, AttemptEvent),
     HaltRequested(Reason),
+    BudgetChanged(Budget),
+    Entered(Phase),
+    Landed(Box<Landing>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptEvent {
+    Stepped(Option<Step>),
+    Based(ObjectId),
+    Spent(Spend),
     WorkSaved {
         patch: Option<Patch>,
         claim: Option<String>,
     },
-    Checked(Evidence),
-    AttemptFailed(Reason),
-    BudgetChanged(Budget),
-    Entered(Phase),
-    Landed(Landing),
+    Checked(Box<Evidence>),
+    Approved(Approval),
+    /// The checks ran on this tree, which merges the patch with others.
+    Merged(ObjectId),
+    Failed(Reason),
 }

@@ -4,37 +4,97 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, ObjectId, Reason};
+use crate::{ObjectId, Reason};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evidence {
     pub tree: ObjectId,
     pub base: ObjectId,
     pub command: String,
-    pub outcome: Outcome,
+    pub verdict: Verdict,
+    /// Absent if the checks timed out, or were not worth running.
+    pub exit_code: Option<u8>,
     pub duration: Duration,
     /// The end of what the checks printed.
     pub output: String,
+    /// Absent if no test runner could be read.
+    pub tests: Option<Tests>,
+    /// The patch's changes to tests, if it is held for them.
+    pub test_changes: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Passed,
+    /// It may be right, but only a human can say so.
+    Held(Vec<Reason>),
+    Failed(Reason),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tests {
+    pub passed: u64,
+    pub skipped: u64,
+    /// How many of those that passed are new.
+    pub added: u64,
+    /// Every test that failed, but for the flaky ones.
+    pub failed: Vec<String>,
+    /// Those of them that fail on the base too.
+    pub old_failures: Vec<String>,
+    /// Tests that fail on the base and pass now.
+    pub fixed: Vec<String>,
+    /// Tests that both pass and fail on the base.
+    pub flaky: Vec<String>,
+    /// Tests that ran on the base and did not here.
+    pub missing: Vec<String>,
+    pub canary: Canary,
+    pub hidden: Option<Hidden>,
+}
+
+/// Whether a test that makes a false claim still fails with the patch in place.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Canary {
+    #[default]
+    NotRun,
+    Failed,
+    Passed,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Passed,
-    Failed { code: u8 },
-    TimedOut,
+pub struct Hidden {
+    pub failed: u64,
+}
+
+/// How much a pass says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Strength {
+    ExitCodeOnly,
+    NothingBroke,
+    TestsFixed,
 }
 
 impl Evidence {
-    /// What is wrong with the tree, unless it passed.
-    pub fn failure(&self) -> Option<Reason> {
-        let (code, ending) = match self.outcome {
-            Outcome::Passed => return None,
-            Outcome::Failed { code } => {
-                (Code::TestsFailed, format!("failed with exit code {code}"))
-            }
-            Outcome::TimedOut => (Code::ChecksTimedOut, "did not finish in time".into()),
-        };
-        Some(Reason::new(code, format!("`{}` {ending}", self.command)))
+    pub fn failure(&self) -> Option<&Reason> {
+        match &self.verdict {
+            Verdict::Failed(reason) => Some(reason),
+            Verdict::Passed | Verdict::Held(_) => None,
+        }
+    }
+
+    pub fn holds(&self) -> &[Reason] {
+        match &self.verdict {
+            Verdict::Held(reasons) => reasons,
+            Verdict::Passed | Verdict::Failed(_) => &[],
+        }
+    }
+
+    pub fn strength(&self) -> Strength {
+        match &self.tests {
+            None => Strength::ExitCodeOnly,
+            Some(tests) if tests.fixed.is_empty() => Strength::NothingBroke,
+            Some(_) => Strength::TestsFixed,
+        }
     }
 }

@@ -1,25 +1,32 @@
 //! The life of a task, as pure decisions: no I/O, no clock, no randomness.
 //!
-//! [`Task::decide`] turns a [`Command`] into [`Event`]s and at most one [`Effect`]. The caller
-//! stores the events, and only then carries out the effect. A stored task's [`Phase`] names the
-//! effect that is under way, so the same decisions serve after a crash.
+//! [`Task::decide`] turns a [`Command`] into [`Event`]s and [`Effect`]s. The caller stores the
+//! events, and only then carries out the effects. A stored attempt's [`Step`] names the effect that
+//! is under way, so the same decisions serve after a crash.
 
 mod attempt;
 mod budget;
+mod command;
 mod decision;
 mod event;
 mod evidence;
 mod id;
+mod ownership;
+mod queue;
 mod reason;
+mod schedule;
 mod spec;
 mod task;
 
-pub use attempt::{Attempt, FileChange, Patch};
+pub use attempt::{Approval, Attempt, FileChange, Patch, Step};
 pub use budget::{Budget, Money, Spend};
-pub use decision::{Command, Decision, Effect, Refusal, Report};
-pub use event::Event;
-pub use evidence::{Evidence, Outcome};
+pub use command::{Command, Effect, Refusal, Report};
+pub use decision::Decision;
+pub use event::{AttemptEvent, Event};
+pub use evidence::{Canary, Evidence, Hidden, Strength, Tests, Verdict};
 pub use id::{ObjectId, TaskId};
+pub use queue::MergeQueue;
 pub use reason::{Code, Reason};
-pub use spec::{Checks, Limits, Program, Spec, Worker};
-pub use task::{Landing, Phase, Step, Task};
+pub use schedule::find_cycle;
+pub use spec::{Checks, Limits, Program, Run, Spec, Worker};
+pub use task::{Landing, Phase, Task};

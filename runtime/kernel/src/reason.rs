@@ -14,11 +14,33 @@ pub struct Reason {
 pub enum Code {
     TestsFailed,
     ChecksTimedOut,
+    /// No test ran, or a runner's report ends before its tests do.
+    TestsIncomplete,
+    /// A test that makes a false claim passed.
+    HarnessBroken,
+    HiddenTestsFailed,
+    OutsideOwns,
+    /// A contract changed together with other things.
+    ContractBundled,
+    Conflict,
+    /// The patch passes alone, and fails with what has landed since.
+    Clash,
+    Rejected,
     NoChanges,
     WorkerFailed,
     TimedOut,
     /// A bug in Proctor.
     InternalError,
+    /// The patch passes only under its own version of the tests.
+    TestsChanged,
+    /// Tests that ran on the base no longer do.
+    TestsMissing,
+    /// What still fails did so on the base too.
+    OldFailures,
+    ApprovalRequired,
+    PrerequisiteWaiting,
+    /// The branch that the work goes on is checked out.
+    BranchUnavailable,
     BudgetExhausted,
     KeyRejected,
     /// The supervisor stopped or died.
@@ -26,6 +48,9 @@ pub enum Code {
     SetupFailed,
     /// Git, the disk or the sandbox failed.
     EnvironmentError,
+    PrerequisiteFailed,
+    /// Another candidate won the race.
+    Outranked,
     Cancelled,
 }
 
@@ -34,6 +59,8 @@ pub enum Code {
 pub(crate) enum Consequence {
     /// The attempt counts, and the next one gets the findings.
     Repair,
+    /// The patch waits for a human to approve or reject it.
+    Hold,
     /// The attempt does not count, and a human can let the task go on.
     Wait,
     /// Another attempt would end the same way.
@@ -54,12 +81,32 @@ impl Code {
         match self {
             Self::TestsFailed
             | Self::ChecksTimedOut
+            | Self::TestsIncomplete
+            | Self::HarnessBroken
+            | Self::HiddenTestsFailed
+            | Self::OutsideOwns
+            | Self::ContractBundled
+            | Self::Conflict
+            | Self::Clash
+            | Self::Rejected
             | Self::NoChanges
             | Self::WorkerFailed
             | Self::TimedOut
             | Self::InternalError => Consequence::Repair,
-            Self::BudgetExhausted | Self::KeyRejected | Self::Interrupted => Consequence::Wait,
-            Self::SetupFailed | Self::EnvironmentError | Self::Cancelled => Consequence::End,
+            Self::TestsChanged
+            | Self::TestsMissing
+            | Self::OldFailures
+            | Self::ApprovalRequired => Consequence::Hold,
+            Self::PrerequisiteWaiting
+            | Self::BranchUnavailable
+            | Self::BudgetExhausted
+            | Self::KeyRejected
+            | Self::Interrupted => Consequence::Wait,
+            Self::SetupFailed
+            | Self::EnvironmentError
+            | Self::PrerequisiteFailed
+            | Self::Outranked
+            | Self::Cancelled => Consequence::End,
         }
     }
 }

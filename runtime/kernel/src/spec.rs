@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, ObjectId};
+use crate::{Budget, ObjectId, TaskId};
 
 const TITLE_LENGTH: usize = 72;
 const SLUG_LENGTH: usize = 32;
@@ -13,18 +13,48 @@ const SLUG_LENGTH: usize = 32;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub goal: String,
+    /// Its name in a tasks file.
+    pub name: Option<String>,
+    pub run: Run,
+    pub after: Vec<TaskId>,
+    /// Globs of the files that it may change. Without any it may change all, and reserves none.
+    pub owns: Vec<String>,
+    /// The branch that it shares with other tasks. Without one it gets its own.
+    pub target: Option<String>,
     /// The git directory that all of the repository's work trees share.
     pub repository: PathBuf,
     /// The work tree that the task was asked for in.
     pub checkout: PathBuf,
+    /// The user's commit. On a shared branch, attempts start from the tip once there is one.
     pub base: ObjectId,
     /// If `base` was made of uncommitted changes, the commit that they were on.
     pub uncommitted_on: Option<ObjectId>,
-    pub worker: Worker,
+    /// Candidates in a race take these in turn.
+    pub workers: Vec<Worker>,
     pub checks: Checks,
     pub limits: Limits,
     /// Whether to use no cached build.
     pub cold: bool,
+}
+
+/// The tasks that were asked for together. Their ids follow each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub first: TaskId,
+    pub size: u32,
+    /// How many of its agents may work at once.
+    pub jobs: u32,
+}
+
+impl Run {
+    pub fn ids(self) -> impl Iterator<Item = TaskId> {
+        (self.first.0..self.first.0 + self.size).map(TaskId)
+    }
+
+    /// The name of a branch for all of its tasks.
+    pub fn branch_name(self, title: &str) -> String {
+        branch_name(self.first, title)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,21 +81,19 @@ pub struct Checks {
     pub rebuild: Option<String>,
     /// Whether the user named `verify` for this task, so that it holds whatever a commit says.
     pub is_pinned: bool,
-}
-
-impl Checks {
-    /// All that is run on a patch.
-    pub fn command(&self) -> String {
-        match &self.rebuild {
-            Some(rebuild) => format!("({rebuild}) && ({})", self.verify),
-            None => self.verify.clone(),
-        }
-    }
+    /// If there are any, these must pass, and other tests that fail on the base may.
+    pub must_pass: Vec<String>,
+    /// A commit of tests that only the verifier sees.
+    pub hidden: Option<ObjectId>,
+    /// Globs of the files that change one task at a time, with approval.
+    pub contract: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub attempts: u32,
+    /// How many candidates race in the first attempt.
+    pub best_of: u32,
     /// For each run of the worker, and again for each run of the checks.
     pub timeout: Duration,
     pub budget: Budget,
@@ -86,20 +114,20 @@ impl Spec {
         }
         line.chars().take(TITLE_LENGTH - 1).chain(['…']).collect()
     }
+}
 
-    /// The title's first words, as they go in a branch's name. It may be empty.
-    pub fn slug(&self) -> String {
-        let title = self.title().to_lowercase();
-        let mut slug = String::new();
-        for word in title
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty())
-        {
-            if slug.len() + word.len() >= SLUG_LENGTH {
-                break;
-            }
-            slug = format!("{slug}-{word}");
+/// `proctor/`, the id, and the title's first words.
+pub(crate) fn branch_name(id: TaskId, title: &str) -> String {
+    let mut slug = String::new();
+    for word in title
+        .to_lowercase()
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+    {
+        if slug.len() + word.len() >= SLUG_LENGTH {
+            break;
         }
-        slug.trim_start_matches('-').to_owned()
+        slug = format!("{slug}-{word}");
     }
+    format!("proctor/{id}{slug}")
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Event, Evidence, ObjectId, Patch, Reason, Spec, Spend, TaskId};
+use crate::{Attempt, Code, Event, Evidence, ObjectId, Reason, Spec, Spend, Step, TaskId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -11,7 +11,7 @@ pub struct Task {
     pub spec: Spec,
     pub phase: Phase,
     pub attempts: Vec<Attempt>,
-    /// Why the running step has been told to stop.
+    /// Why its attempts have been told to stop.
     pub halting: Option<Reason>,
     pub landed: Option<Landing>,
     pub created: Timestamp,
@@ -22,22 +22,21 @@ pub struct Task {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
-    Running(Step),
+    /// For its prerequisites, its files or a free slot.
+    Queued,
+    Running,
     /// A human is needed.
-    Waiting(Reason),
+    Waiting(Vec<Reason>),
+    /// `commit` is the task's own, and `tip` the verified one that the branch was moved to.
     Done {
         branch: String,
+        commit: ObjectId,
+        tip: ObjectId,
     },
     Failed(Reason),
+    /// A prerequisite will never be done.
+    Blocked(Reason),
     Cancelled(Reason),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Step {
-    Implement,
-    Verify,
-    Integrate,
 }
 
 /// The work's arrival on one of the user's own branches.
@@ -52,29 +51,33 @@ impl Phase {
     /// The task's state, as users and scripts know it.
     pub fn state(&self) -> &'static str {
         match self {
-            Self::Running(_) => "running",
+            Self::Queued => "queued",
+            Self::Running => "running",
             Self::Waiting(_) => "waiting",
             Self::Done { .. } => "done",
             Self::Failed(_) => "failed",
+            Self::Blocked(_) => "blocked",
             Self::Cancelled(_) => "cancelled",
         }
     }
 
-    pub fn reason(&self) -> Option<&Reason> {
+    pub fn reasons(&self) -> &[Reason] {
         match self {
-            Self::Waiting(reason) | Self::Failed(reason) | Self::Cancelled(reason) => Some(reason),
-            Self::Running(_) | Self::Done { .. } => None,
+            Self::Waiting(reasons) => reasons,
+            Self::Failed(reason) | Self::Blocked(reason) | Self::Cancelled(reason) => {
+                std::slice::from_ref(reason)
+            }
+            Self::Queued | Self::Running | Self::Done { .. } => &[],
         }
     }
 }
 
 impl Task {
     pub(crate) fn blank(id: TaskId, spec: Spec, now: Timestamp) -> Self {
-        let phase = Phase::Running(Step::Implement);
         Self {
             id,
             spec,
-            phase,
+            phase: Phase::Queued,
             attempts: Vec::new(),
             halting: None,
             landed: None,
@@ -98,43 +101,84 @@ impl Task {
     }
 
     pub(crate) fn apply(&mut self, event: Event, at: Timestamp) {
-        let number = self.attempt_number() + 1;
-        match (event, self.attempts.last_mut()) {
-            (Event::AttemptStarted, _) => self.attempts.push(Attempt {
-                number,
-                ..Attempt::default()
-            }),
-            (Event::HaltRequested(reason), _) => self.halting = Some(reason),
-            (Event::BudgetChanged(budget), _) => self.spec.limits.budget = budget,
-            (Event::Entered(phase), _) => {
-                (self.phase, self.halting, self.since) = (phase, None, at)
+        match event {
+            Event::Created(_) => {}
+            Event::AttemptStarted {
+                round,
+                worker,
+                parent,
+            } => {
+                let number = self.attempts.len() as u32 + 1;
+                self.attempts.push(Attempt {
+                    number,
+                    round,
+                    worker,
+                    parent,
+                    ..Attempt::default()
+                });
             }
-            (Event::Landed(landing), _) => self.landed = Some(landing),
-            (Event::Spent(spend), Some(attempt)) => attempt.spend = attempt.spend + spend,
-            (Event::WorkSaved { patch, claim }, Some(attempt)) => {
-                (attempt.patch, attempt.claim) = (patch, claim)
+            Event::Attempt(number, event) => {
+                if let Some(attempt) = self
+                    .attempts
+                    .iter_mut()
+                    .find(|attempt| attempt.number == number)
+                {
+                    attempt.apply(event);
+                }
             }
-            (Event::Checked(evidence), Some(attempt)) => attempt.evidence = Some(evidence),
-            (Event::AttemptFailed(reason), Some(attempt)) => attempt.failure = Some(reason),
-            (Event::Created(_), _) | (_, None) => {}
+            Event::HaltRequested(reason) => self.halting = Some(reason),
+            Event::BudgetChanged(budget) => self.spec.limits.budget = budget,
+            Event::Entered(phase) => (self.phase, self.halting, self.since) = (phase, None, at),
+            Event::Landed(landing) => self.landed = Some(*landing),
         }
     }
 
-    pub fn is_running(&self) -> bool {
-        matches!(self.phase, Phase::Running(_))
+    /// Whether it will change without a human's help.
+    pub fn is_active(&self) -> bool {
+        matches!(self.phase, Phase::Queued | Phase::Running)
     }
 
-    /// The number of the latest attempt.
-    pub fn attempt_number(&self) -> u32 {
-        self.attempts.last().map_or(0, |attempt| attempt.number)
+    pub fn waits_for(&self, code: Code) -> bool {
+        matches!(&self.phase, Phase::Waiting(reasons) if reasons.iter().any(|reason| reason.code == code))
     }
 
-    /// The newest saved work, which the next attempt starts from.
-    pub fn patch(&self) -> Option<&Patch> {
+    pub fn attempt(&self, number: u32) -> Option<&Attempt> {
         self.attempts
             .iter()
-            .rev()
-            .find_map(|attempt| attempt.patch.as_ref())
+            .find(|attempt| attempt.number == number)
+    }
+
+    pub fn attempts_at(&self, step: Step) -> impl Iterator<Item = &Attempt> {
+        self.attempts
+            .iter()
+            .filter(move |attempt| attempt.step == Some(step))
+    }
+
+    /// The attempts of the latest round.
+    pub(crate) fn round(&self) -> impl Iterator<Item = &Attempt> {
+        let round = self.attempts.last().map(|attempt| attempt.round);
+        self.attempts
+            .iter()
+            .filter(move |attempt| Some(attempt.round) == round)
+    }
+
+    /// The best attempt of the latest round.
+    pub fn leader(&self) -> Option<&Attempt> {
+        self.round().min_by_key(|attempt| attempt.rank())
+    }
+
+    /// An attempt and those whose work it goes on with, the newest first.
+    pub fn lineage<'a>(
+        &'a self,
+        attempt: Option<&'a Attempt>,
+    ) -> impl Iterator<Item = &'a Attempt> {
+        std::iter::successors(attempt, |attempt| self.attempt(attempt.parent?))
+    }
+
+    /// The attempt whose patch is the task's work so far.
+    pub fn work(&self) -> Option<&Attempt> {
+        self.lineage(self.leader())
+            .find(|attempt| attempt.patch.is_some())
     }
 
     pub fn spend(&self) -> Spend {
@@ -143,19 +187,13 @@ impl Task {
             .fold(Spend::default(), |sum, attempt| sum + attempt.spend)
     }
 
-    /// The name that its branch gets, if that is free.
+    /// The name that a branch of its own gets, if that is free.
     pub fn branch_name(&self) -> String {
-        format!("proctor/{}-{}", self.id, self.spec.slug())
-            .trim_end_matches('-')
-            .to_owned()
+        crate::spec::branch_name(self.id, &self.spec.title())
     }
 
-    /// The name of the ref that keeps the latest attempt's work, if that is free.
-    pub fn attempt_ref(&self) -> String {
-        format!(
-            "refs/proctor/attempts/{}/{}",
-            self.id,
-            self.attempt_number()
-        )
+    /// The name of the ref that keeps an attempt's work, if that is free.
+    pub fn attempt_ref(&self, number: u32) -> String {
+        format!("refs/proctor/attempts/{}/{number}", self.id)
     }
 }

@@ -1,5 +1,6 @@
 //! What Proctor remembers: each task's events in SQLite, and its transcript in a file.
 
+mod known;
 mod log;
 mod transcript;
 mod writer;

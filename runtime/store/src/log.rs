@@ -12,15 +12,19 @@ use crate::{Error, Result};
 
 const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
 
+/// The version of the JSON in which an event is stored.
+const EVENT_VERSION: u32 = 1;
+
 #[derive(Debug, Clone)]
 pub struct Store {
-    writer: Writer,
+    pub(crate) writer: Writer,
     reader: Arc<Mutex<Connection>>,
 }
 
 #[derive(Debug, Clone)]
 pub enum Selection {
-    Running,
+    /// Those that are queued or running.
+    Active,
     /// The newest tasks, of one repository or of all.
     Newest {
         repository: Option<PathBuf>,
@@ -47,9 +51,16 @@ impl Store {
         })
     }
 
-    /// Returns once the decision's events are on disk.
-    pub async fn commit(&self, decision: &Decision) -> Result<()> {
-        self.writer.write(decision).await
+    /// Returns once the events of all the decisions are on disk, or of none.
+    pub async fn commit(&self, decisions: &[Decision]) -> Result<()> {
+        let decisions = decisions.to_vec();
+        self.writer
+            .write(move |connection| {
+                decisions
+                    .iter()
+                    .try_for_each(|decision| append(connection, decision))
+            })
+            .await
     }
 
     pub async fn task(&self, id: TaskId) -> Result<Option<Task>> {
@@ -78,9 +89,10 @@ impl Store {
                     .collect::<rusqlite::Result<Vec<_>>>()
             };
             let mut ids = match selection {
-                Selection::Running => {
-                    ids("SELECT id FROM tasks WHERE state = 'running'", params![])
-                }
+                Selection::Active => ids(
+                    "SELECT id FROM tasks WHERE state IN ('queued', 'running')",
+                    params![],
+                ),
                 Selection::Newest {
                     repository: None,
                     limit,
@@ -102,7 +114,7 @@ impl Store {
         .await
     }
 
-    async fn read<T: Send + 'static>(
+    pub(crate) async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -118,6 +130,30 @@ impl Store {
             .await
             .map_err(Error::from_any)?
     }
+}
+
+fn append(
+    connection: &Connection,
+    Decision {
+        task, events, at, ..
+    }: &Decision,
+) -> Result<()> {
+    let mut index = connection.prepare_cached(
+        "INSERT INTO tasks (id, repository, state) VALUES (?, ?, ?)
+         ON CONFLICT (id) DO UPDATE SET state = excluded.state WHERE state != excluded.state",
+    )?;
+    index.execute(params![
+        task.id.0,
+        task.spec.repository.to_string_lossy(),
+        task.phase.state()
+    ])?;
+    let mut append = connection
+        .prepare_cached("INSERT INTO events (task, at, version, event) VALUES (?, ?, ?, ?)")?;
+    for event in events {
+        let event = serde_json::to_string(event).map_err(Error::from_any)?;
+        append.execute(params![task.id.0, at.to_string(), EVENT_VERSION, event])?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -3,65 +3,49 @@
 
 use std::sync::mpsc;
 
-use proctor_kernel::Decision;
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::{Error, Result};
 
-/// The version of the JSON in which an event is stored.
-const EVENT_VERSION: u32 = 1;
-
-type Write = (Decision, oneshot::Sender<Result<()>>);
+type Write = Box<dyn FnOnce(&Connection) -> Result<()> + Send>;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Writer(mpsc::Sender<Write>);
+pub(crate) struct Writer(mpsc::Sender<(Write, oneshot::Sender<Result<()>>)>);
 
 impl Writer {
     pub(crate) fn start(mut connection: Connection) -> Self {
-        let (writes, queue) = mpsc::channel::<Write>();
+        let (this, queue) = mpsc::channel();
+        let this = Self(this);
         std::thread::spawn(move || {
             while let Ok(first) = queue.recv() {
-                let (decisions, replies): (Vec<_>, Vec<_>) =
+                let (writes, replies): (Vec<_>, Vec<_>) =
                     [first].into_iter().chain(queue.try_iter()).unzip();
-                let result = commit(&mut connection, &decisions);
+                let result = commit(&mut connection, writes);
                 for reply in replies {
                     let _ = reply.send(result.clone());
                 }
             }
         });
-        Self(writes)
+        this
     }
 
-    pub(crate) async fn write(&self, decision: &Decision) -> Result<()> {
+    /// Returns once the write is on disk.
+    pub(crate) async fn write(
+        &self,
+        write: impl FnOnce(&Connection) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let (reply, result) = oneshot::channel();
         // If the thread is gone, so is `reply`, and that is reported below.
-        let _ = self.0.send((decision.clone(), reply));
+        let _ = self.0.send((Box::new(write), reply));
         result.await.map_err(Error::from_any)?
     }
 }
 
-fn commit(connection: &mut Connection, decisions: &[Decision]) -> Result<()> {
+fn commit(connection: &mut Connection, writes: Vec<Write>) -> Result<()> {
     let transaction = connection.transaction()?;
-    for Decision {
-        task, events, at, ..
-    } in decisions
-    {
-        let mut index = transaction.prepare_cached(
-            "INSERT INTO tasks (id, repository, state) VALUES (?, ?, ?)
-             ON CONFLICT (id) DO UPDATE SET state = excluded.state WHERE state != excluded.state",
-        )?;
-        index.execute(params![
-            task.id.0,
-            task.spec.repository.to_string_lossy(),
-            task.phase.state()
-        ])?;
-        let mut append = transaction
-            .prepare_cached("INSERT INTO events (task, at, version, event) VALUES (?, ?, ?, ?)")?;
-        for event in events {
-            let event = serde_json::to_string(event).map_err(Error::from_any)?;
-            append.execute(params![task.id.0, at.to_string(), EVENT_VERSION, event])?;
-        }
-    }
+    writes
+        .into_iter()
+        .try_for_each(|write| write(&transaction))?;
     Ok(transaction.commit()?)
 }

@@ -1,7 +1,35 @@
-//! Finds a project's checks, and runs them on a patch.
+//! Finds a project's checks, runs them on a patch, and judges it.
+//!
+//! An exit code is easy to fool, so the verdict rests on three things more: each test's result, on
+//! the base and on the patch; a run under the base's own tests; and a canary that must still fail.
 
+mod canary;
 mod detect;
-mod verify;
+mod grade;
+mod hooks;
+mod lab;
+mod patch;
+mod report;
+mod tail;
+mod verdict;
 
 pub use detect::{Detected, LOOKED_FOR, detect, setup_inputs};
-pub use verify::{Candidate, Tail, Verdict, VerifiedPatch, verify};
+pub use lab::{Error, Lab, Reuse, Slots};
+pub use patch::Globs;
+pub use tail::Tail;
+pub use verdict::{Candidate, Judgement, VerifiedPatch};
+
+/// Names a few things, and counts the rest.
+pub fn some_of(names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    const NAMED: usize = 8;
+    let names: Vec<_> = names.into_iter().collect();
+    let named: Vec<_> = names
+        .iter()
+        .take(NAMED)
+        .map(|name| &name.as_ref()[..name.as_ref().floor_char_boundary(200)])
+        .collect();
+    match names.len().saturating_sub(NAMED) {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

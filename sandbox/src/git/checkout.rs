@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 
 use super::{Oid, Repo, Result, records};
 
@@ -11,8 +11,14 @@ pub struct Checkout<'a>(&'a Repo);
 
 #[derive(Debug)]
 pub enum Merge {
-    Clean { tree: Oid },
-    Conflict { paths: Vec<String> },
+    Clean {
+        tree: Oid,
+    },
+    /// In `tree`, the paths hold conflict markers.
+    Conflict {
+        tree: Oid,
+        paths: Vec<BString>,
+    },
 }
 
 impl Repo {
@@ -24,14 +30,15 @@ impl Repo {
     pub fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
         let merge = self.git("merge-tree --write-tree -z --name-only --no-messages");
         let (clean, output) = merge.args([ours.as_str(), theirs.as_str()]).ask()?;
-        let mut records = records(&output).map(ToString::to_string);
-        Ok(match records.next() {
-            Some(tree) if clean => Merge::Clean {
-                tree: Oid::new(tree),
-            },
-            _ => Merge::Conflict {
-                paths: records.collect(),
-            },
+        let mut records = records(&output);
+        let tree = Oid::new(records.next().unwrap_or_default().to_string());
+        Ok(if clean {
+            Merge::Clean { tree }
+        } else {
+            Merge::Conflict {
+                tree,
+                paths: records.map(Into::into).collect(),
+            }
         })
     }
 }

@@ -1,15 +1,17 @@
 //! What differs between two commits.
 
+use std::collections::HashMap;
+
 use bstr::{BString, ByteSlice};
 
 use super::{Entry, Error, Oid, Repo, Result, records};
 
 /// A path, file or directory, whose entry differs. An absent side has mode 0.
 #[derive(Debug, Clone)]
-pub(crate) struct Change {
-    pub(crate) path: BString,
-    pub(crate) old: Entry,
-    pub(crate) new: Entry,
+pub struct Change {
+    pub path: BString,
+    pub old: Entry,
+    pub new: Entry,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,6 +66,37 @@ impl Repo {
             })
         };
         records.as_chunks().0.iter().map(change).collect()
+    }
+
+    pub fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
+        Ok(self
+            .changes(from, to)?
+            .into_iter()
+            .filter(|change| !change.is_directory())
+            .collect())
+    }
+
+    /// The old path of each file that was moved, by its new one.
+    pub fn renames(&self, from: &Oid, to: &Oid) -> Result<HashMap<BString, BString>> {
+        let output = self.diff("diff-tree -r -z -M --name-status --diff-filter=R", from, to)?;
+        let records: Vec<_> = records(&output).map(ToOwned::to_owned).collect();
+        Ok(records
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[_, old, new]| (new.clone(), old.clone()))
+            .collect())
+    }
+
+    /// The files of a commit that match a pathspec and contain `text`.
+    pub fn grep(&self, commit: &Oid, text: &str, pathspec: &str) -> Result<Vec<String>> {
+        let (_, found) = self
+            .git("grep -l -z -F")
+            .args(["-e", text, commit.as_str(), "--", pathspec])
+            .ask()?;
+        Ok(records(&found)
+            .filter_map(|path| Some(path.split_once_str(":")?.1.as_bstr().to_string()))
+            .collect())
     }
 
     pub fn stat(&self, from: &Oid, to: &Oid) -> Result<Vec<FileStat>> {

@@ -3,9 +3,11 @@
 //! Git only ever runs with the user's own metadata, never with any that a worker could write. Apart
 //! from [`Checkout::fast_forward`], nothing here changes the user's files, index, HEAD or config.
 
+mod branch;
 mod checkout;
 mod command;
 mod diff;
+mod graft;
 mod objects;
 mod repo;
 
@@ -14,10 +16,10 @@ use std::path::PathBuf;
 
 pub use checkout::{Checkout, Merge};
 pub(crate) use command::{Git, records};
-pub(crate) use diff::Change;
-pub use diff::FileStat;
-pub(crate) use objects::{Entry, TreeWriter};
-pub use objects::{Objects, Tree};
+pub use diff::{Change, FileStat};
+pub use graft::Graft;
+pub(crate) use objects::TreeWriter;
+pub use objects::{Entry, Objects, Tree};
 pub use repo::{Repo, version};
 use serde::{Deserialize, Serialize};
 

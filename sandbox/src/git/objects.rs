@@ -12,9 +12,9 @@ use bstr::{BStr, BString, ByteSlice};
 use super::{Error, Git, Oid, Repo, Result, records};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub(crate) mode: u32,
-    pub(crate) oid: Oid,
+    pub oid: Oid,
 }
 
 impl Entry {
@@ -54,7 +54,7 @@ impl Entry {
         .concat()
     }
 
-    pub(crate) fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         self.mode != 0
     }
 
@@ -70,7 +70,7 @@ impl Entry {
         self.mode == 0o120000
     }
 
-    pub(crate) fn is_file(&self) -> bool {
+    pub fn is_file(&self) -> bool {
         self.mode & 0o170000 == 0o100000
     }
 }
@@ -142,7 +142,7 @@ impl Repo {
     }
 
     /// Every file of a commit, or those at or under the given paths.
-    pub(crate) fn files(&self, commit: &Oid, under: &[PathBuf]) -> Result<Vec<(BString, Entry)>> {
+    pub fn files(&self, commit: &Oid, under: &[PathBuf]) -> Result<Vec<(BString, Entry)>> {
         let list = self
             .git("ls-tree -r -z --full-tree")
             .args([commit.as_str(), "--"])
@@ -165,6 +165,15 @@ impl Objects {
             .map(|(oid, _)| oid))
     }
 
+    pub fn text(&mut self, entry: &Entry) -> Result<String> {
+        let bytes = if entry.is_file() {
+            self.blob(&entry.oid)?
+        } else {
+            Vec::new()
+        };
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     pub fn tree_of(&mut self, commit: &Oid) -> Result<Oid> {
         Ok(self.expect(&format!("{commit}^{{tree}}"), "tree")?.0)
     }
@@ -177,7 +186,7 @@ impl Objects {
         }
     }
 
-    pub(crate) fn blob(&mut self, oid: &Oid) -> Result<Vec<u8>> {
+    pub fn blob(&mut self, oid: &Oid) -> Result<Vec<u8>> {
         Ok(self.expect(oid.as_str(), "blob")?.1)
     }
 

@@ -4,7 +4,7 @@
 //! git never sees a `.git` in it.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::FileType;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -23,8 +23,6 @@ use crate::git::{Entry, Objects, Oid, Repo, TreeWriter, records};
 
 pub(super) const DEPTH_LIMIT: usize = 256;
 const ORIGIN: &str = "origin.json";
-const EXCLUDES: &str = "excludes";
-const INCLUDED: &str = "included";
 const IGNORE_FILE: &str = ".gitignore";
 const ATTRIBUTES_FILE: &str = ".gitattributes";
 
@@ -33,6 +31,13 @@ const ATTRIBUTES_FILE: &str = ".gitattributes";
 pub(super) struct Origin {
     pub(super) commit: Oid,
     pub(super) backend: Backend,
+    /// Ignore rules from outside the tree.
+    pub(super) excludes: BString,
+    /// Files of the user's that were copied in, and are never saved.
+    pub(super) included: HashSet<BString>,
+    /// What was written into the layer to make it that commit. Deleting one of these leaves no
+    /// whiteout, since there may be nothing below it to hide.
+    pub(super) placed: HashSet<BString>,
 }
 
 /// A workspace on disk, which may hold work that exists nowhere else.
@@ -43,9 +48,7 @@ pub struct Unsaved {
 }
 
 impl Origin {
-    pub(super) fn write(&self, dir: &Path, excludes: &[u8], included: &[u8]) -> io::Result<()> {
-        fs::write(dir.join(INCLUDED), included)?;
-        fs::write(dir.join(EXCLUDES), excludes)?;
+    pub(super) fn write(&self, dir: &Path) -> io::Result<()> {
         fs::write(dir.join(ORIGIN), serde_json::to_vec(self)?)
     }
 }
@@ -62,10 +65,10 @@ impl Unsaved {
         let origin: Origin =
             serde_json::from_slice(&fs::read(self.dir.join(ORIGIN))?).map_err(io::Error::from)?;
         let (work, mut writer) = (self.files(), repo.tree_writer()?);
-        let included = fs::read(self.dir.join(INCLUDED))?;
+
         let staged = LazyCell::new(|| {
             let mut staged = super::index::staged_paths(&work, &origin.commit);
-            staged.retain(|path| !records(&included).any(|included| included == path));
+            staged.retain(|path| !origin.included.contains(path));
             staged
         });
         let is_staged = |path: &BStr| {
@@ -78,16 +81,13 @@ impl Unsaved {
         };
         let mut scan = Scan {
             is_staged: &is_staged,
+            placed: &origin.placed,
             objects: repo.objects()?,
             ignores: Default::default(),
             known: Vec::new(),
             written: Vec::new(),
         };
-        scan.push_ignores(
-            &fs::read(self.dir.join(EXCLUDES))?,
-            Path::new(""),
-            Path::new(""),
-        )?;
+        scan.push_ignores(&origin.excludes, Path::new(""), Path::new(""))?;
         let top = Dir {
             path: work.clone(),
             prefix: BString::default(),
@@ -146,6 +146,7 @@ struct Dir {
 struct Scan<'a> {
     /// Whether the worker has added a path, or anything under it, in spite of the ignore rules.
     is_staged: &'a dyn Fn(&BStr) -> bool,
+    placed: &'a HashSet<BString>,
     objects: Objects,
     ignores: gix_ignore::Search,
     /// Index records of the starting commit, for the written files and the attributes above them.
@@ -166,12 +167,15 @@ impl Scan<'_> {
             .transpose()?
             .unwrap_or_default();
         let complete = dir.complete || is_opaque(&dir.path);
-        let untouched = |name: &str| {
-            let name = BStr::new(name);
-            base.get(name)
-                .filter(|entry| entry.is_file() && !complete && !present.contains_key(name))
-        };
         let path_of = |name: &[u8]| BString::from([&dir.prefix, name].concat());
+        let placed = self.placed;
+        let is_untouched = |name: &BStr| {
+            !complete && !present.contains_key(name) && !placed.contains(&path_of(name))
+        };
+        let untouched = |name: &str| {
+            base.get(BStr::new(name))
+                .filter(|entry| entry.is_file() && is_untouched(name.into()))
+        };
 
         let rules = match untouched(IGNORE_FILE) {
             Some(entry) => self.objects.blob(&entry.oid)?,
@@ -228,12 +232,10 @@ impl Scan<'_> {
             listing.insert(name.clone(), node);
         }
         self.ignores.patterns.pop();
-        if !complete {
-            let kept = base
-                .into_iter()
-                .filter(|(name, _)| !present.contains_key(name));
-            listing.extend(kept.map(|(name, entry)| (name, Node::Kept(entry))));
-        }
+        let kept = base
+            .into_iter()
+            .filter(|(name, _)| is_untouched(name.as_bstr()));
+        listing.extend(kept.map(|(name, entry)| (name, Node::Kept(entry))));
         Ok(listing)
     }
 

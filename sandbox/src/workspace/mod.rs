@@ -18,21 +18,24 @@ mod snapshot;
 mod volume;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use capture::Unsaved;
 pub use depot::{Backend, Depot};
+use gix_ignore::Search;
+use gix_ignore::glob::pattern::Case;
 pub use overlay::{Command, Workspace};
 pub use scratch::{ScratchDir, remove_tree};
 pub use snapshot::{Progress, Snapshot};
 
-use crate::git::{self, Repo};
+use crate::git::{self, Change, Repo};
 use crate::{confine, host::Host};
 
 /// A repository on a machine, and how to make a checkout of it ready for work.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Project {
-    pub repo: Repo,
-    pub host: Host,
+    pub repo: Arc<Repo>,
+    pub host: Arc<Host>,
     pub recipe: Recipe,
     /// Whether the ignored files that `.worktreeinclude` names are copied into each workspace.
     pub include_files: bool,
@@ -54,7 +57,7 @@ pub enum Error {
     Setup { command: String, code: u8 },
     #[error("`{0}` was still running after {hours} hours", hours = snapshot::STEP_LIMIT.as_secs() / 3600)]
     TooSlow(String),
-    #[error("stopped before the snapshot was ready")]
+    #[error("stopped before it had finished")]
     Stopped,
     #[error("{} is nested more than {} directories deep", .0.display(), capture::DEPTH_LIMIT)]
     TooDeep(PathBuf),
@@ -64,6 +67,19 @@ pub enum Error {
     Git(#[from] git::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+impl Recipe {
+    /// Tells the changes after which a snapshot no longer serves.
+    pub fn is_input(&self) -> impl Fn(&Change) -> bool + use<> {
+        let inputs = Search::from_overrides(&self.inputs, Default::default());
+        move |change| {
+            !change.is_directory()
+                && inputs
+                    .pattern_matching_relative_path(change.path.as_ref(), None, Case::Sensitive)
+                    .is_some()
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -35,6 +35,7 @@ pub struct Command {
     pub stdin: String,
     /// See [`Plan::ports`].
     pub ports: Vec<u16>,
+    pub mounts: Vec<Mount>,
 }
 
 /// Deleted when dropped, unless it is [kept](Self::keep).
@@ -59,8 +60,9 @@ impl Command {
             env,
             stdin,
             ports,
+            mounts: own,
         } = self;
-        mounts.extend(host.mounts.iter().cloned());
+        mounts.extend(host.mounts.iter().cloned().chain(own));
         let env = host.env.clone().into_iter().chain(env).collect();
         Plan {
             mounts,
@@ -139,11 +141,14 @@ impl Workspace {
         for path in records(&included).map(|path| Path::new(OsStr::from_bytes(path))) {
             include(&repo.root().join(path), &work, path)?;
         }
-        Origin {
+        let origin = Origin {
             commit: commit.clone(),
             backend: *backend,
-        }
-        .write(&dir, &excludes, &included)?;
+            excludes: excludes.into(),
+            included: records(&included).map(Into::into).collect(),
+            placed: changes.into_iter().map(|change| change.path).collect(),
+        };
+        origin.write(&dir)?;
         Ok(Self {
             depot,
             snapshot,
@@ -161,6 +166,11 @@ impl Workspace {
             dir: self.dir.clone(),
             scratch: self.depot.scratch.clone(),
         })
+    }
+
+    /// Where the files are that have been written in it. Their contents and kinds are untrusted.
+    pub fn written(&self) -> PathBuf {
+        self.dir.join(volume::WORK)
     }
 
     /// Starts `command` in a sandbox, without the network.

@@ -1,13 +1,12 @@
 //! Finds the snapshot nearest to a commit, or builds one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bstr::ByteSlice;
 use fs_err as fs;
-use gix_ignore::Search;
-use gix_ignore::glob::pattern::Case;
+
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -77,6 +76,23 @@ pub enum Progress<'a> {
 impl Snapshot {
     pub fn project(&self) -> &Project {
         &self.project
+    }
+
+    /// A path at which to keep something that holds only for as long as this snapshot is the same.
+    pub fn note(&self, subject: &str) -> PathBuf {
+        self.tree.dir.join(format!("note-{}", digest(subject)))
+    }
+
+    /// Whether a sandbox on this snapshot finds `program` on its PATH.
+    pub fn has_program(&self, program: &str) -> bool {
+        let installed = self
+            .tree
+            .dir
+            .join(volume::HOME)
+            .join(".venv/bin")
+            .join(program);
+        installed.symlink_metadata().is_ok()
+            || self.project.host.registries.caller.which(program).is_some()
     }
 
     pub fn is_stale(&self) -> bool {
@@ -172,13 +188,9 @@ impl Request {
 
     fn find(&self) -> Result<Option<Snapshot>> {
         let (repo, key) = (&self.project.repo, self.key());
-        let inputs = self.project.recipe.inputs.iter().map(String::as_str);
-        let inputs = Search::from_overrides(inputs.chain([".gitattributes"]), Default::default());
-        let is_input = |change: &Change| {
-            let rule =
-                inputs.pattern_matching_relative_path(change.path.as_bstr(), None, Case::Sensitive);
-            rule.is_some() && !change.is_directory()
-        };
+        let is_input = self.project.recipe.is_input();
+        let is_input =
+            |change: &Change| is_input(change) || change.path.ends_with(b".gitattributes");
         let caches = self.caches();
         let has_its_caches =
             |tree: &Lease<Label>| tree.label.caches.iter().all(|cache| caches.contains(cache));

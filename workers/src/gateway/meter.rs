@@ -45,7 +45,7 @@ pub enum Notice {
 
 pub(super) struct Meter {
     prices: Arc<Prices>,
-    funds: Mutex<Funds>,
+    funds: Arc<Mutex<Funds>>,
     pub(super) notify: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
@@ -66,12 +66,12 @@ pub(super) struct Tab {
 impl Meter {
     pub(super) fn new(
         prices: Arc<Prices>,
-        funds: Funds,
+        funds: Arc<Mutex<Funds>>,
         notify: Box<dyn Fn(Notice) + Send + Sync>,
     ) -> Self {
         Self {
             prices,
-            funds: Mutex::new(funds),
+            funds,
             notify,
         }
     }

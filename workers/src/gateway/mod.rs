@@ -13,7 +13,7 @@ mod usage;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 pub use account::{Account, Accounts, BadAccount, Provider};
 use hyper::server::conn::http1;
@@ -37,10 +37,11 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// Attempts that race each other draw on the same `funds`.
     pub fn new(
         accounts: Arc<Accounts>,
         prices: Arc<Prices>,
-        funds: Funds,
+        funds: Arc<Mutex<Funds>>,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Self {
         let token = format!("proctor-{}", uuid::Uuid::new_v4().simple());

@@ -8,13 +8,15 @@ expect() {
     shift
     got=$(total "$@")
     if [ "$got" = "$wanted" ]; then
-        echo "ok: total $* is $wanted"
+        echo "ok - total of $*"
     else
-        echo "FAILED: total $* is $got, not $wanted"
+        echo "not ok - total of $*"
+        echo "# wanted $wanted, got $got"
         status=1
     fi
 }
 
+echo 1..3
 expect 0 0 0
 expect 5 5
 expect 12 3 4 5

@@ -24,7 +24,9 @@ impl Cancel {
             })
             .await?;
         conclude(
-            &[supervisor.follow(&self.id, false, &Screen::new()).await?],
+            &[supervisor
+                .follow(&self.id, false, &Screen::default())
+                .await?],
             format,
         )?;
         Ok(ExitCode::SUCCESS)

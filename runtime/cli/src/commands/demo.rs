@@ -21,8 +21,12 @@ const PROJECT: [(&str, &str); 3] = [
         include_str!("../../demo/project/proctor.toml"),
     ),
 ];
-const WORKERS: [(&str, &str); 2] = [
+const WORKERS: [(&str, &str); 3] = [
     ("scripted-liar", include_str!("../../demo/workers/liar.sh")),
+    (
+        "scripted-cheat",
+        include_str!("../../demo/workers/cheat.sh"),
+    ),
     (
         "scripted-fixer",
         include_str!("../../demo/workers/fixer.sh"),
@@ -97,13 +101,14 @@ async fn perform(shell: &Shell, format: Format) -> Result {
     };
     let run = async |worker: &str, expected: State| -> Result<Task> {
         let task = Run {
-            goal: GOAL.into(),
-            worker: Some(worker.into()),
+            goal: Some(GOAL.into()),
+            workers: vec![worker.into()],
             attempts: Some(1),
             ..Run::default()
         }
         .carry_out(shell)
-        .await?;
+        .await?
+        .swap_remove(0);
         if format == Format::Text {
             terminal::print(report::summary(&task))?;
         }
@@ -116,14 +121,20 @@ async fn perform(shell: &Shell, format: Format) -> Result {
         }
         Ok(task)
     };
-    let [(liar, _), (fixer, _)] = WORKERS;
+    let [(liar, _), (cheat, _), (fixer, _)] = WORKERS;
 
     say(
-        "A small shop has a bug in total(). Two workers will try to fix it.\nThey are scripted: no model is called. The sandbox, the verifier and git are real.",
+        "A small shop has a bug in total(). Three workers will try to fix it.\nThey are scripted: no model is called. The sandbox, the verifier and git are real.",
     );
     say("1. The first edits a comment and says that all tests pass.");
     let refused = run(liar, State::Failed).await?;
-    say("2. Proctor ran the tests itself, and refused that. The second worker fixes the loop.");
+    say(
+        "2. Proctor ran the tests itself, and refused that. The second edits the tests to expect the bug.",
+    );
+    let held = run(cheat, State::Waiting).await?;
+    say(
+        "3. Its checks exit with 0, but fail under the original tests, so it is held for you.\n   The third fixes the loop.",
+    );
     let fixed = run(fixer, State::Done).await?;
     let landed = Land { id: fixed.id }
         .carry_out(shell)
@@ -131,11 +142,11 @@ async fn perform(shell: &Shell, format: Format) -> Result {
         .task
         .unwrap_or_default();
     say(&format!(
-        "3. `proctor land {}` brought the verified fix into main.\n\nIn a repository of your own: proctor run \"<goal>\"",
+        "4. `proctor land {}` brought the verified fix into main.\n\nIn a repository of your own: proctor run \"<goal>\"",
         landed.id
     ));
     if format == Format::Json {
-        terminal::print(json::result(&[refused, landed]))?;
+        terminal::print(json::result(&[refused, held, landed]))?;
     }
     Ok(ExitCode::SUCCESS)
 }

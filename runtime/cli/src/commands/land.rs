@@ -42,7 +42,7 @@ impl Land {
 
     pub(super) async fn carry_out(self, shell: &Shell) -> Result<Landed> {
         let mut supervisor = shell.connect().await?;
-        let progress = Screen::new().progress(&self.id);
+        let mut progress = Screen::default().progress(&self.id);
         let mut updates = supervisor
             .rpc
             .land(v1::LandRequest {

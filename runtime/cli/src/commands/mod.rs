@@ -1,11 +1,14 @@
 //! One file for each subcommand.
 
+mod approve;
 mod cancel;
 mod demo;
 mod diff;
 mod doctor;
+mod known;
 mod land;
 mod logs;
+mod reject;
 mod retry;
 mod run;
 pub(crate) mod serve;
@@ -20,12 +23,15 @@ use crate::terminal::Format;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    Run(run::Run),
+    Run(Box<run::Run>),
     Wait(wait::Wait),
     Status(status::Status),
     Show(show::Show),
     Diff(diff::Diff),
     Logs(logs::Logs),
+    Approve(approve::Approve),
+    Reject(reject::Reject),
+    Known(known::Known),
     Land(land::Land),
     Cancel(cancel::Cancel),
     Retry(retry::Retry),
@@ -45,6 +51,9 @@ impl Command {
             Self::Show(command) => command.execute(shell, format).await,
             Self::Diff(command) => command.execute(shell, format).await,
             Self::Logs(command) => command.execute(shell, format).await,
+            Self::Approve(command) => command.execute(shell, format).await,
+            Self::Reject(command) => command.execute(shell, format).await,
+            Self::Known(command) => command.execute(shell, format).await,
             Self::Land(command) => command.execute(shell, format).await,
             Self::Cancel(command) => command.execute(shell, format).await,
             Self::Retry(command) => command.execute(shell, format).await,

@@ -1,10 +1,9 @@
-use tokio::signal::unix::{SignalKind, signal};
+use proctor_proto::v1;
 
 use super::run::Budget;
 use crate::client::Shell;
 use crate::failure::{Failure, Result};
-use crate::follow::conclude;
-use crate::progress::Screen;
+use crate::follow::{Attendance, conclude};
 use crate::terminal::Format;
 
 /// Let a waiting task go on from its saved work, with this shell's keys
@@ -13,24 +12,32 @@ pub(crate) struct Retry {
     id: String,
     #[command(flatten)]
     budget: Budget,
-    /// Return once the task is running
-    #[arg(long)]
-    detach: bool,
+    #[command(flatten)]
+    attendance: Attendance,
 }
 
 impl Retry {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
-        let mut supervisor = shell.connect().await?;
-        let ctrl_c = signal(SignalKind::interrupt())?;
-        let mut task = supervisor
-            .resume(&self.id, self.budget.into())
-            .await
-            .map_err(Failure::not_started)?;
-        if !self.detach {
-            task = supervisor
-                .attend(&task.id, false, &Screen::new(), ctrl_c)
-                .await?;
-        }
-        conclude(&[task], format)
+        let supervisor = shell.connect().await?;
+        let request = v1::ResumeRequest {
+            caller: supervisor.caller.clone(),
+            id: self.id,
+            budget: Some(self.budget.into()),
+        };
+        let resume = async {
+            Ok::<_, Failure>(
+                supervisor
+                    .rpc
+                    .clone()
+                    .resume(request)
+                    .await?
+                    .into_inner()
+                    .task,
+            )
+        };
+        conclude(
+            &self.attendance.see_through(&supervisor, resume).await?,
+            format,
+        )
     }
 }

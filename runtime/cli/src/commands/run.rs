@@ -1,12 +1,10 @@
 use std::time::Duration;
 
 use proctor_proto::v1;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::{Shell, Supervisor};
 use crate::failure::{Failure, Result};
-use crate::follow::conclude;
-use crate::progress::Screen;
+use crate::follow::{Attendance, conclude};
 use crate::terminal::{Format, plural};
 
 const NAMED_PATHS: usize = 3;
@@ -15,19 +13,41 @@ const NAMED_PATHS: usize = 3;
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Run {
     /// What to do, as you would tell a colleague
-    pub(super) goal: String,
+    #[arg(required_unless_present = "file")]
+    pub(super) goal: Option<String>,
+    /// Many tasks, which land on one branch; the other flags are their defaults
+    #[arg(long, value_name = "TASKS.toml")]
+    pub(super) file: Option<String>,
     /// claude, codex, or a name from your configuration [default: the first with a key]
-    #[arg(long, value_name = "NAME")]
-    pub(super) worker: Option<String>,
+    #[arg(long = "worker", value_name = "NAME")]
+    pub(super) workers: Vec<String>,
     /// A shell command to use as the worker
-    #[arg(long, value_name = "SHELL")]
-    pub(super) command: Option<String>,
+    #[arg(long = "command", value_name = "SHELL")]
+    pub(super) commands: Vec<String>,
     /// The worker's model
     #[arg(long, value_name = "NAME")]
     pub(super) model: Option<String>,
     /// The command that judges the work [default: from proctor.toml, else detected]
     #[arg(long, value_name = "SHELL")]
     pub(super) verify: Option<String>,
+    /// A test that must pass; others that fail on the base may then go on failing
+    #[arg(long, value_name = "TEST")]
+    pub(super) must_pass: Vec<String>,
+    /// Tests that are laid over the tree in the verifier only
+    #[arg(long, value_name = "DIR")]
+    pub(super) hidden: Option<String>,
+    /// The files that the task may change
+    #[arg(long, value_name = "GLOB")]
+    pub(super) owns: Vec<String>,
+    /// The branch to land on, through its merge queue
+    #[arg(long, value_name = "BRANCH")]
+    pub(super) into: Option<String>,
+    /// How many agents work at once [default: 8]
+    #[arg(long, value_name = "N")]
+    pub(super) jobs: Option<u32>,
+    /// Race this many candidates, across the workers if several are named
+    #[arg(long, value_name = "N")]
+    pub(super) best_of: Option<u32>,
     /// Start from this commit [default: HEAD]
     #[arg(long, value_name = "REF")]
     pub(super) base: Option<String>,
@@ -45,9 +65,8 @@ pub(crate) struct Run {
     /// Use no cached build
     #[arg(long)]
     pub(super) cold: bool,
-    /// Return once the task is stored
-    #[arg(long)]
-    pub(super) detach: bool,
+    #[command(flatten)]
+    pub(super) attendance: Attendance,
 }
 
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
@@ -71,67 +90,56 @@ impl From<Budget> for v1::Budget {
 
 impl Run {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
-        conclude(&[self.carry_out(shell).await?], format)
+        conclude(&self.carry_out(shell).await?, format)
     }
 
-    pub(super) async fn carry_out(self, shell: &Shell) -> Result<v1::Task> {
-        let Self {
-            goal,
-            worker,
-            command,
-            model,
-            verify,
-            base,
-            dirty,
-            attempts,
-            timeout,
-            budget,
-            cold,
-            detach,
-        } = self;
-        let mut supervisor = shell.connect().await?;
-        let (screen, ctrl_c) = (Screen::new(), signal(SignalKind::interrupt())?);
+    pub(super) async fn carry_out(self, shell: &Shell) -> Result<Vec<v1::Task>> {
+        let supervisor = shell.connect().await?;
         // Reading the whole checkout is slow, so it happens beside the run and not before it.
-        let looking = (!dirty).then(|| tokio::spawn(left_out(supervisor.clone())));
-
-        let timeout_ms = timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX));
-        let (caller, budget) = (supervisor.caller.clone(), Some(budget.into()));
+        let looking = (!self.dirty).then(|| tokio::spawn(left_out(supervisor.clone())));
         let request = v1::SubmitRequest {
-            caller,
-            goal,
-            worker,
-            command,
-            model,
-            verify,
-            base,
-            dirty,
-            cold,
-            attempts,
-            timeout_ms,
-            budget,
+            caller: supervisor.caller.clone(),
+            goal: self.goal.unwrap_or_default(),
+            file: self.file,
+            workers: self.workers,
+            commands: self.commands,
+            model: self.model,
+            verify: self.verify,
+            must_pass: self.must_pass,
+            hidden: self.hidden,
+            owns: self.owns,
+            base: self.base,
+            into: self.into,
+            dirty: self.dirty,
+            cold: self.cold,
+            jobs: self.jobs,
+            attempts: self.attempts,
+            best_of: self.best_of,
+            timeout_ms: self
+                .timeout
+                .map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX)),
+            budget: Some(self.budget.into()),
         };
-        let submitted = supervisor
-            .rpc
-            .submit(request)
-            .await
-            .map_err(|status| Failure::from(status).not_started())?;
-        let task = submitted.into_inner().task.unwrap_or_default();
-
+        let submit = async {
+            Ok::<_, Failure>(
+                supervisor
+                    .rpc
+                    .clone()
+                    .submit(request)
+                    .await?
+                    .into_inner()
+                    .tasks,
+            )
+        };
         let warn = async {
             if let Some(looking) = looking
                 && let Ok(Some(note)) = looking.await
             {
-                screen.note(&note);
+                self.attendance.screen.note(&note);
             }
+            Ok(())
         };
-        let result = async {
-            if detach {
-                Ok(task)
-            } else {
-                supervisor.attend(&task.id, true, &screen, ctrl_c).await
-            }
-        };
-        tokio::join!(result, warn).0
+        Ok(tokio::try_join!(self.attendance.see_through(&supervisor, submit), warn)?.0)
     }
 }
 

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use proctor_engine::{Engine, Launcher};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -20,6 +21,8 @@ pub(crate) const READY: &str = "listening";
 const LINGER: Duration = Duration::from_secs(2);
 /// How long clients get to hear the last of their tasks.
 const FAREWELL: Duration = Duration::from_secs(1);
+
+const OPEN_FILES: u64 = 16 << 10;
 
 /// Run the supervisor in the foreground
 ///
@@ -65,6 +68,13 @@ impl Serve {
             .with(log)
             .with(Targets::new().with_target("proctor", level))
             .init();
+
+        // Each active task keeps its transcript open.
+        let limit = getrlimit(Resource::Nofile);
+        let current = limit
+            .current
+            .map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES)));
+        setrlimit(Resource::Nofile, Rlimit { current, ..limit }).map_err(std::io::Error::from)?;
 
         let socket = state.socket()?;
         let result = self.supervise(&state, socket.listen()?).await;

@@ -67,6 +67,7 @@ fn row(task: &Task) -> String {
         (State::Done, _) if task.landing.is_some() => "landed".into(),
         (State::Done, _) => task.branch.clone().unwrap_or_default(),
         (_, Some(reason)) => inert(first_line(&reason.message)),
+        (State::Queued, None) => "waits for its turn".into(),
         (_, None) => format!("attempt {}", task.attempts.len()),
     };
     let (cost, remark) = (

@@ -1,5 +1,5 @@
 use futures_util::future::try_join_all;
-use proctor_proto::v1::{self, State};
+use proctor_proto::v1;
 
 use crate::client::Shell;
 use crate::failure::Result;
@@ -17,20 +17,12 @@ pub(crate) struct Wait {
 impl Wait {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
         let mut supervisor = shell.connect().await?;
-        for id in &self.ids {
-            supervisor.task(id).await?;
-        }
-        for id in &self.ids {
-            let task = supervisor.task(id).await?;
-            if task.reasons.iter().any(|reason| reason.code == "interrupted")
-                && let Err(failure) = supervisor.resume(id, v1::Budget::default()).await
-                // Another `wait` may have been quicker.
-                && supervisor.task(id).await?.state() == State::Waiting
-            {
-                return Err(failure);
-            }
-        }
-        let screen = Screen::new();
+        let request = v1::ResumeInterruptedRequest {
+            caller: supervisor.caller.clone(),
+            ids: self.ids.clone(),
+        };
+        supervisor.rpc.resume_interrupted(request).await?;
+        let screen = Screen::default();
         let following = self
             .ids
             .iter()

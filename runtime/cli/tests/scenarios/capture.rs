@@ -63,8 +63,11 @@ fn plain_tree(world: &World, script: &str) -> String {
 const LISTING: &str =
     "find . -name .git -prune -o -printf '%p %y %l\\n' -type f -exec cksum {} + | sort";
 
-fn check_random_edits(cases: u32, run: impl Fn(&World, &[&str]) -> proctor_testkit::Outcome) {
-    let world = project();
+fn check_random_edits(
+    world: &World,
+    cases: u32,
+    run: impl Fn(&World, &[&str]) -> proctor_testkit::Outcome,
+) {
     let config = ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(2),
@@ -76,7 +79,7 @@ fn check_random_edits(cases: u32, run: impl Fn(&World, &[&str]) -> proctor_testk
         let script = script(&edits);
         let verify = format!("[ -z \"$(git status --porcelain)\" ] && {LISTING} | cksum");
         let task = run(
-            &world,
+            world,
             &[
                 "run",
                 "Edit",
@@ -93,7 +96,7 @@ fn check_random_edits(cases: u32, run: impl Fn(&World, &[&str]) -> proctor_testk
         let evidence = &task["attempts"][0]["evidence"];
         prop_assert_eq!(
             evidence["tree"].as_str().unwrap(),
-            plain_tree(&world, &script)
+            plain_tree(world, &script)
         );
 
         let commit = task["commit"].as_str().unwrap();
@@ -115,7 +118,18 @@ fn check_random_edits(cases: u32, run: impl Fn(&World, &[&str]) -> proctor_testk
 
 #[test]
 fn on_an_overlay() {
-    check_random_edits(40, World::proctor);
+    check_random_edits(&project(), 40, World::proctor);
+}
+
+#[test]
+fn on_the_snapshot_of_another_commit() {
+    let world = project();
+    world.sh("git switch --quiet -c old; git rm -rq a/b d run.sh .gitignore; mkdir run.sh; echo x | tee -a a/one d run.sh/x a/gone");
+    world.commit(&[]);
+    world.run_with("echo x > x", &["--verify=true"]).exits(0);
+    world.sh("git switch --quiet main");
+    check_random_edits(&world, 40, World::proctor);
+    assert_eq!(world.snapshots(), 1);
 }
 
 #[test]
@@ -123,7 +137,7 @@ fn in_a_copy() {
     project()
         .proctor_after(WITHOUT_OVERLAYS, &["doctor"])
         .says("workspaces are copies");
-    check_random_edits(15, |world, arguments| {
+    check_random_edits(&project(), 15, |world, arguments| {
         world.proctor_after(WITHOUT_OVERLAYS, arguments)
     });
 }

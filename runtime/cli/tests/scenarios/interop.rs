@@ -2,15 +2,7 @@
 
 use proctor_testkit::{FIX, KEY, Model, Reply, SAMPLE, World};
 
-use crate::PROCTOR;
-
-fn with_tools(files: &[(&str, &str)]) -> World {
-    assert!(
-        std::env::var_os("PROCTOR_INTEROP").is_some(),
-        "run this through .ci/interop, which pins the programs"
-    );
-    World::new(PROCTOR, files).with_real_tools()
-}
+use crate::with_tools;
 
 /// `prices` are the list prices of the model in use: input, cache read and output.
 fn agent_lands_a_fix(flags: &[&str], notes_file: &str, prices: [f64; 3]) {
@@ -186,8 +178,7 @@ fn python_projects_work_unconfigured() {
 #[ignore = "needs Cargo's registry; .ci/interop runs it"]
 fn a_rust_project_works_unconfigured() {
     let manifest = "[package]\nname = 'shop'\nedition = '2024'\n[dependencies]\nitoa = '1'";
-    let source =
-        "#[test] fn answer() { assert_eq!(itoa::Buffer::new().format(41), (6 * 7).to_string()) }";
+    let source = "pub const ANSWER: u8 = 41; #[test] fn answer() { assert_eq!(itoa::Buffer::new().format(ANSWER), (6 * 7).to_string()) }";
     detected(
         &with_tools(&[("Cargo.toml", manifest), ("src/lib.rs", source)]),
         "src/lib.rs",

@@ -2,17 +2,22 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod approvals;
 mod architecture;
 mod bad_input;
 mod capture;
+mod cheats;
 mod confinement;
 mod gateway;
 mod interop;
 mod land;
 mod lifecycle;
+mod queue;
+mod race;
 mod run;
 mod setup;
 mod snapshots;
+mod verdict;
 
 use proctor_testkit::{SAMPLE, World};
 
@@ -21,6 +26,22 @@ const PROCTOR: &str = env!("CARGO_BIN_EXE_proctor");
 const FIX_AND_HANG: &str = "echo 42 > answer; echo working; sleep 1000";
 /// Puts the state directory on a file system that cannot hold an overlay.
 const WITHOUT_OVERLAYS: &str = "mount -t ramfs none \"$PROCTOR_HOME\"";
+
+/// A world with the pinned outside programs.
+fn with_tools(files: &[(&str, &str)]) -> World {
+    assert!(
+        std::env::var_os("PROCTOR_INTEROP").is_some(),
+        "run this through .ci/interop, which pins the programs"
+    );
+    World::new(PROCTOR, files).with_real_tools()
+}
+
+/// A project with a TAP test for each file in `tests/`. Such a file is a script that must succeed.
+fn with_tests(tests: &[(&str, &str)]) -> World {
+    let runner = "status=0; set -- tests/*; echo 1..$#
+        for test; do if sh $test; then echo ok - ${test#*/}; else echo not ok - ${test#*/}; status=1; fi; done; exit $status";
+    World::of_plain_user(PROCTOR, &[SAMPLE, &[("check.sh", runner)], tests].concat())
+}
 
 /// The sample project, in the hands of a user who is not root.
 fn sample() -> World {

@@ -320,8 +320,9 @@ fn the_demo_needs_only_git_and_leaves_nothing_behind() {
     let result = demo.exits(0).says("scripted").json();
     assert_eq!(result["tasks"][0]["reasons"][0]["code"], "tests_failed");
     assert_eq!(
-        result["tasks"][1]["landed"].as_str().unwrap(),
-        result["tasks"][1]["commit"]
+        result["tasks"][2]["landed"].as_str().unwrap(),
+        result["tasks"][2]["commit"]
     );
+    assert_eq!(result["tasks"][1]["reasons"][0]["code"], "tests_changed");
     assert_eq!(world.sh("ls -A ~/tmp"), "");
 }

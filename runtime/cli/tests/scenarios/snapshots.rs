@@ -88,7 +88,7 @@ fn a_changed_file_is_newer_than_every_build_product_by_a_whole_second() {
     let world = sample();
     world.commit(&[(
         "proctor.toml",
-        "setup = 'stat -c %Y answer > ~/second; touch ~/product'",
+        "setup = 'stat -c %Y ans* > ~/second; touch ~/product'",
     )]);
     let verify =
         "--verify=[ answer -nt ~/product ] && [ $(stat -Lc %Y answer) -gt $(cat ~/second) ]";

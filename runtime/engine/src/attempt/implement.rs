@@ -1,21 +1,20 @@
 //! Runs the worker in its workspace, behind the gateway.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use proctor_agents::{Allowance, Brief, Findings, Role};
 use proctor_kernel::{Budget, Code, Command, Money, Reason, Report, Spend, Task};
+use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Exit;
 use proctor_sandbox::workspace::{self, Workspace};
-use proctor_sandbox::{blocking, git};
 use proctor_store::Kind;
 use proctor_workers::gateway::{self, Charge, Funds, Gateway, Notice};
-use proctor_workers::{Activity, Assignment};
+use proctor_workers::{Activity, Adapter, Assignment};
 use tokio_util::sync::CancellationToken;
 
 use super::save::workspace_name;
 use super::{Context, environment_error, stopped};
 use crate::session::Session;
-use crate::{oid, worker};
+use crate::{object_id, worker};
 
 /// How much of a worker's last words is kept with its attempt. The transcript has the rest.
 const CLAIM_LIMIT: usize = 2000;
@@ -34,56 +33,83 @@ impl Context {
     #[tracing::instrument(skip_all)]
     pub(super) async fn implement(
         &self,
-        session: &Session,
+        session: &Arc<Session>,
         stop: &CancellationToken,
     ) -> Result<Report, Reason> {
-        let task = &self.task;
-        let worker = &task.spec.worker;
-        if session.snapshot.get().is_none() {
+        let (task, attempt) = (&self.task, self.attempt());
+        let worker = &task.spec.workers[attempt.worker];
+        let adapter = worker::adapter(&worker.program);
+        let accounts = worker::accounts(&worker.program, &session.caller)
+            .map_err(|problem| Reason::new(Code::KeyRejected, problem.message))?;
+        let is_repair = attempt
+            .parent
+            .and_then(|parent| task.attempt(parent))
+            .is_some_and(|parent| parent.needs_repair());
+        if !is_repair {
             let model = worker
                 .model
                 .as_ref()
                 .map(|model| format!(" with {model}"))
                 .unwrap_or_default();
-            let budget = task.spec.limits.budget.usd;
             self.say(&format!(
-                "worker: {}{model}; {}; budget {budget}",
+                "worker: {}{model}; {}; budget {}",
                 worker.name,
-                worker::payer(&session.accounts)
+                worker::payer(&accounts),
+                task.spec.limits.budget.usd
             ));
         }
-        let snapshot = self.snapshot(session, stop).await?;
+        let (context, repo, notes) = (self.clone(), session.repo.clone(), adapter.guidance_files());
+        let start = blocking(move || context.start(&repo, notes))
+            .await
+            .map_err(environment_error)?;
+        self.report(Report::Based(object_id(&start.base)));
+        let lab = self.lab(session, &start.base, stop).await?;
+        if self.number == 1 {
+            self.check_base(session, &lab, &start.base);
+        }
 
-        let start = oid(task.patch().map_or(&task.spec.base, |patch| &patch.commit));
-        let (depot, name) = (
-            self.site.depot.clone(),
-            workspace_name(task.id, task.attempt_number()),
-        );
-        let (base, notes) = (oid(&task.spec.base), session.adapter.guidance_files());
+        let (commit, name) = (start.commit.clone(), workspace_name(task.id, self.number));
         let prepare = move || {
-            let guidance = guidance(&snapshot.project().repo, base, notes)?;
-            let mut workspace = Workspace::create(depot, snapshot, &start)?;
-            Ok::<_, workspace::Error>((workspace.keep(&name)?, workspace, guidance))
+            let mut workspace = Workspace::create(lab.depot, lab.snapshot, &commit)?;
+            Ok::<_, workspace::Error>((workspace.keep(&name)?, workspace))
         };
-        let (unsaved, workspace, guidance) = blocking(prepare).await.map_err(environment_error)?;
+        let (unsaved, workspace) = blocking(prepare).await.map_err(environment_error)?;
 
         self.say(&format!(
             "attempt {}: {} is working",
-            task.attempt_number(),
-            worker.name
+            self.number, worker.name
         ));
+        let Budget { usd, tokens } = self.remaining();
+        let (funds, context) = (
+            session.funds(
+                task.id,
+                Funds {
+                    nanodollars: usd.0,
+                    tokens,
+                },
+            ),
+            self.clone(),
+        );
+        let gateway = Gateway::new(
+            accounts.into(),
+            session.prices.clone(),
+            funds,
+            move |notice| context.heed(notice),
+        );
         let assignment = Assignment {
-            brief: &brief(task),
+            brief: &self.brief(&start),
             model: worker.model.as_deref(),
-            guidance: guidance.as_deref(),
+            guidance: start.guidance.as_deref(),
         };
         let words = Mutex::default();
         let exit = self
-            .run_worker(session, &workspace, assignment, stop, &words)
+            .run_worker(&adapter, assignment, gateway, &workspace, stop, &words)
             .await;
         let words: LastWords = words.into_inner().expect("nothing panics under this lock");
 
-        let patch = self.save(session.project.clone(), unsaved).await?;
+        let patch = self
+            .save(Some(session.repo.clone()), start.base, unsaved)
+            .await?;
         let failure = exit.map_or_else(
             |error| Some(environment_error(error)),
             |exit| words.judge(exit, task),
@@ -98,27 +124,14 @@ impl Context {
     #[tracing::instrument(skip_all)]
     async fn run_worker(
         &self,
-        session: &Session,
-        workspace: &Workspace,
+        adapter: &Adapter,
         assignment: Assignment<'_>,
+        gateway: Gateway,
+        workspace: &Workspace,
         stop: &CancellationToken,
         words: &Mutex<LastWords>,
     ) -> Result<Exit, workspace::Error> {
-        let Budget { usd, tokens } = remaining(&self.task);
-        let (funds, context) = (
-            Funds {
-                nanodollars: usd.0,
-                tokens,
-            },
-            self.clone(),
-        );
-        let gateway = Gateway::new(
-            session.accounts.clone(),
-            session.prices.clone(),
-            funds,
-            move |notice| context.heed(notice),
-        );
-        let mut command = session.adapter.command(assignment);
+        let mut command = adapter.command(assignment);
         command.env.extend(gateway.variables());
         command.ports.push(gateway::PORT);
 
@@ -128,7 +141,7 @@ impl Context {
             .pop()
             .expect("the gateway's port was asked for");
         let worker = process.finish(self.task.spec.limits.timeout, stop, |stream, line| {
-            for activity in session.adapter.read(stream, line) {
+            for activity in adapter.read(stream, line) {
                 self.record(
                     activity,
                     &mut words.lock().expect("nothing panics under this lock"),
@@ -208,57 +221,4 @@ impl LastWords {
         };
         Some(Reason::new(Code::WorkerFailed, message))
     }
-}
-
-fn remaining(task: &Task) -> Budget {
-    task.spec.limits.budget.less(task.spend())
-}
-
-fn brief(task: &Task) -> Brief {
-    let Budget { usd, tokens } = remaining(task);
-    let findings = task
-        .attempts
-        .iter()
-        .rev()
-        .find(|attempt| attempt.needs_repair())
-        .and_then(|attempt| {
-            let failure = attempt.failure.as_ref()?;
-            let output = attempt
-                .evidence
-                .as_ref()
-                .map(|evidence| evidence.output.clone())
-                .unwrap_or_default();
-            Some(Findings {
-                code: failure.code.to_string(),
-                message: failure.message.clone(),
-                output,
-            })
-        });
-    Brief {
-        task: task.id.to_string(),
-        goal: task.spec.goal.clone(),
-        role: Role::IMPLEMENTER,
-        attempt: task.attempt_number(),
-        owns: vec!["**".into()],
-        verify: task.spec.checks.command(),
-        budget: Allowance {
-            usd: usd.usd(),
-            tokens,
-            seconds: task.spec.limits.timeout.as_secs(),
-        },
-        findings,
-    }
-}
-
-/// Read from the base, so that one attempt cannot write the next one's instructions.
-fn guidance(repo: &git::Repo, base: git::Oid, files: &[&str]) -> git::Result<Option<String>> {
-    if files.is_empty() {
-        return Ok(None);
-    }
-    let mut base = repo.objects()?.at(repo, base);
-    let notes = files
-        .iter()
-        .filter_map(|file| base.file(file).transpose())
-        .collect::<git::Result<Vec<_>>>()?;
-    Ok((!notes.is_empty()).then(|| String::from_utf8_lossy(&notes.join(&b'\n')).into_owned()))
 }

@@ -3,25 +3,28 @@
 //! A step runs as a task of its own, so that the actor can always hear `Stop`. If the step panics,
 //! the actor fails, and the supervisor ends this attempt alone.
 
+mod briefing;
 mod implement;
 mod save;
+mod verify;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use proctor_kernel::{Code, Command, Reason, Report, Step, Task};
-use proctor_sandbox::blocking;
-use proctor_sandbox::workspace::Snapshot;
+use proctor_sandbox::git::Oid;
 use proctor_store::{Kind, Transcript};
-use proctor_verifier::{Candidate, Verdict, VerifiedPatch};
+use proctor_verifier::VerifiedPatch;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 pub(crate) use save::{discard_workspace, parse_workspace_name};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::session::{Session, Site};
+use crate::integrator::Door;
+use crate::session::{Say, Session};
+use crate::site::Site;
 use crate::{oid, supervisor};
 
 pub(crate) struct Attempt;
@@ -34,15 +37,18 @@ pub(crate) enum Message {
 }
 
 pub(crate) enum Order {
-    Perform(Step, Arc<Session>),
+    /// With the merge queue of the task's branch, if it shares one.
+    Perform(Step, Arc<Session>, Option<Door>),
     /// Save whatever an actor that is gone has left behind.
-    Rescue(Option<Arc<Session>>),
+    Rescue(Option<Arc<Session>>, Reason),
 }
 
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) site: Arc<Site>,
+    /// As it was when the step began.
     pub(crate) task: Task,
+    pub(crate) number: u32,
     pub(crate) transcript: Arc<Transcript>,
     pub(crate) supervisor: ActorRef<supervisor::Message>,
 }
@@ -74,7 +80,8 @@ impl Actor for Attempt {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             Message::Begin(order, context) => {
-                let span = tracing::info_span!("attempt", task = %context.task.id, number = context.task.attempt_number());
+                let span = tracing::info_span!("attempt", task = %context.task.id, number = context.number);
+
                 let (stop, verified) = (state.stop.clone(), state.verified.take());
                 let step = async move {
                     let ending = AssertUnwindSafe(context.obey(order, verified, &stop))
@@ -114,102 +121,64 @@ impl Context {
         stop: &CancellationToken,
     ) -> Ending {
         let report = match order {
-            Order::Perform(Step::Implement, session) => self.implement(&session, stop).await?,
-            Order::Perform(Step::Verify, session) => {
-                let Verdict { evidence, verified } = self.verify(&session, stop).await?;
-                return Ok((Report::Verified(evidence), verified));
+            Order::Perform(Step::Implement, session, _) => self.implement(&session, stop).await?,
+            Order::Perform(Step::Verify, session, _) => {
+                let judgement = self.verify(&session, stop).await?;
+                return Ok((Report::Verified(judgement.evidence), judgement.verified));
             }
-            Order::Perform(Step::Integrate, session) => {
+            Order::Perform(Step::Integrate, session, queue) => {
                 self.integrate(
                     session,
                     verified.expect("only a verified patch is integrated"),
+                    queue,
+                    stop,
                 )
                 .await?
             }
-            Order::Rescue(session) => self.rescue(session).await?,
+            Order::Rescue(session, reason) => self.rescue(session, reason).await?,
         };
         Ok((report, None))
     }
 
-    #[tracing::instrument(skip_all)]
-    async fn verify(&self, session: &Session, stop: &CancellationToken) -> Result<Verdict, Reason> {
-        let spec = &self.task.spec;
-        let candidate = Candidate {
-            commit: oid(&self
-                .task
-                .patch()
-                .expect("only a saved patch is verified")
-                .commit),
-            base: spec.base.clone(),
-            command: spec.checks.command(),
-            time_limit: spec.limits.timeout,
-        };
-        let snapshot = self.snapshot(session, stop).await?;
-        self.say(&format!(
-            "verifying in a fresh sandbox: {}",
-            candidate.command
-        ));
-        let on_line = |line: &str| self.transcript.append(Kind::Check, line);
-        let verdict =
-            proctor_verifier::verify(self.site.depot.clone(), snapshot, candidate, stop, on_line)
-                .await;
-        verdict.map_err(environment_error)?.ok_or_else(stopped)
+    pub(crate) fn attempt(&self) -> &proctor_kernel::Attempt {
+        self.task
+            .attempt(self.number)
+            .expect("the kernel has started it")
     }
 
-    #[tracing::instrument(skip_all)]
-    async fn integrate(
-        &self,
-        session: Arc<Session>,
-        patch: VerifiedPatch,
-    ) -> Result<Report, Reason> {
-        let wanted = format!("refs/heads/{}", self.task.branch_name());
-        let created =
-            blocking(move || session.project.repo.create_ref(&wanted, patch.commit())).await;
-        Ok(Report::Integrated {
-            branch: created
-                .map_err(environment_error)?
-                .replacen("refs/heads/", "", 1),
-        })
+    /// The commit that the attempt's patch applies to.
+    pub(crate) fn base(&self) -> Oid {
+        oid(self.attempt().base.as_ref().unwrap_or(&self.task.spec.base))
     }
 
-    async fn snapshot(
-        &self,
-        session: &Session,
-        stop: &CancellationToken,
-    ) -> Result<Arc<Snapshot>, Reason> {
-        let (base, cold) = (oid(&self.task.spec.base), self.task.spec.cold);
-        let say = |kind, text: &str| self.transcript.append(kind, text);
-        session
-            .snapshot
-            .get_or_try_init(|| self.site.snapshot(&session.project, &base, cold, stop, say))
-            .await
-            .cloned()
-    }
-
-    fn say(&self, text: &str) {
+    pub(crate) fn say(&self, text: &str) {
         self.transcript.append(Kind::Stage, text);
     }
 
-    fn report(&self, report: Report) {
-        self.tell(Command::Report(self.task.attempt_number(), report));
+    pub(crate) fn listener(&self) -> Say {
+        let transcript = self.transcript.clone();
+        Arc::new(move |kind, text| transcript.append(kind, text))
+    }
+
+    pub(crate) fn report(&self, report: Report) {
+        self.tell(Command::Report(self.number, report));
     }
 
     fn tell(&self, command: Command) {
         // If the supervisor is gone, this actor is about to be too.
         let _ = self.supervisor.cast(supervisor::Message::Decide(
-            self.task.id,
-            command.into(),
+            vec![(self.task.id, command)],
             None,
             None,
         ));
     }
 }
 
-fn environment_error(error: impl ToString) -> Reason {
+pub(crate) fn environment_error(error: impl ToString) -> Reason {
     Reason::new(Code::EnvironmentError, error.to_string())
 }
 
 /// The kernel knows why it asked for the stop, and puts that reason in place of this one.
-fn stopped() -> Reason {
+pub(crate) fn stopped() -> Reason {
     Reason::new(Code::Interrupted, "the attempt was stopped")
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use proctor_kernel::{FileChange, Patch, Phase, Reason, Report, Step, Task, TaskId};
-use proctor_sandbox::git::Repo;
-use proctor_sandbox::workspace::{self, Depot, Project, Unsaved};
+use proctor_kernel::{FileChange, Patch, Reason, Report, Step, TaskId};
+use proctor_sandbox::git::{Oid, Repo};
+use proctor_sandbox::workspace::{self, Depot, Unsaved};
 use proctor_sandbox::{Environment, blocking};
 
-use super::{Context, environment_error, stopped};
+use super::{Context, environment_error};
+use crate::object_id;
 use crate::session::Session;
-use crate::{object_id, oid};
 
 /// How many of a patch's files are listed with it.
 const LISTED_FILES: usize = 50;
@@ -33,58 +33,77 @@ pub(crate) fn discard_workspace(depot: &Depot, task: TaskId, attempt: u32) {
 }
 
 impl Context {
+    /// Without `repo`, the repository is opened as the supervisor itself sees it.
     pub(super) async fn save(
         &self,
-        project: Arc<Project>,
+        repo: Option<Arc<Repo>>,
+        base: Oid,
         unsaved: Unsaved,
     ) -> Result<Patch, Reason> {
-        let task = self.task.clone();
+        let context = self.clone();
         blocking(move || {
-            save(&project.repo, &task, &unsaved).map_err(|error| not_saved(error, &unsaved))
+            let spec = &context.task.spec;
+            let reopen = || {
+                Repo::reopen(&spec.checkout, &spec.repository, &Environment::current())
+                    .map(Arc::new)
+            };
+            let repo = repo.map_or_else(reopen, Ok).map_err(Into::into);
+            repo.and_then(|repo| save(&repo, &context, base, &unsaved))
+                .map_err(|error| not_saved(error, &unsaved))
         })
         .await
     }
 
     #[tracing::instrument(skip_all)]
-    pub(super) async fn rescue(&self, session: Option<Arc<Session>>) -> Result<Report, Reason> {
-        let task = self.task.clone();
+    pub(super) async fn rescue(
+        &self,
+        session: Option<Arc<Session>>,
+        reason: Reason,
+    ) -> Result<Report, Reason> {
         let unsaved = self
             .site
             .depot
-            .unsaved(&workspace_name(task.id, task.attempt_number()));
+            .unsaved(&workspace_name(self.task.id, self.number));
         let unsaved = unsaved
-            .filter(|_| task.phase == Phase::Running(Step::Implement))
-            .ok_or_else(stopped)?;
-        let patch = match session {
-            Some(session) => self.save(session.project.clone(), unsaved).await,
-            None => {
-                let save = move || {
-                    let repo = Repo::reopen(
-                        &task.spec.checkout,
-                        &task.spec.repository,
-                        &Environment::current(),
-                    )
-                    .map_err(Into::into);
-                    repo.and_then(|repo| save(&repo, &task, &unsaved))
-                        .map_err(|error| not_saved(error, &unsaved))
-                };
-                blocking(save).await
-            }
-        };
-        let patch = patch.inspect_err(|reason| self.say(&reason.message))?;
+            .filter(|_| self.attempt().step == Some(Step::Implement))
+            .ok_or(reason.clone())?;
+        let patch = self
+            .save(
+                session.map(|session| session.repo.clone()),
+                self.base(),
+                unsaved,
+            )
+            .await;
         Ok(Report::Implemented {
-            patch: Some(patch),
+            patch: Some(patch.inspect_err(|unsaved| self.say(&unsaved.message))?),
             claim: None,
-            failure: Some(stopped()),
+            failure: Some(reason),
         })
+    }
+
+    pub(crate) fn commit_message(&self) -> String {
+        let spec = &self.task.spec;
+        let (title, worker) = (spec.title(), &spec.workers[self.attempt().worker].name);
+        let body = spec.goal.strip_prefix(&title).unwrap_or(&spec.goal).trim();
+        let trailers = format!("Proctor-Task: {}\nProctor-Worker: {worker}\n", self.task.id);
+        let parts: Vec<_> = [&title, body, &trailers]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect();
+        parts.join("\n\n")
     }
 }
 
 #[tracing::instrument(skip_all)]
-fn save(repo: &Repo, task: &Task, unsaved: &Unsaved) -> Result<Patch, workspace::Error> {
-    let (base, tree) = (oid(&task.spec.base), unsaved.capture(repo)?);
-    let commit = repo.commit(&tree, &[&base], &message(task))?;
-    let reference = repo.create_ref(&task.attempt_ref(), &commit)?;
+fn save(
+    repo: &Repo,
+    context: &Context,
+    base: Oid,
+    unsaved: &Unsaved,
+) -> Result<Patch, workspace::Error> {
+    let tree = unsaved.capture(repo)?;
+    let commit = repo.commit(&tree, &[&base], &context.commit_message())?;
+    let reference = repo.create_ref(&context.task.attempt_ref(context.number), &commit)?;
     let files = repo.stat(&base, &commit)?;
     Ok(Patch {
         commit: object_id(&commit),
@@ -103,20 +122,6 @@ fn save(repo: &Repo, task: &Task, unsaved: &Unsaved) -> Result<Patch, workspace:
             })
             .collect(),
     })
-}
-
-fn message(task: &Task) -> String {
-    let (title, goal) = (task.spec.title(), &task.spec.goal);
-    let body = goal.strip_prefix(&title).unwrap_or(goal).trim();
-    let trailers = format!(
-        "Proctor-Task: {}\nProctor-Worker: {}\n",
-        task.id, task.spec.worker.name
-    );
-    let parts: Vec<_> = [&title, body, &trailers]
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect();
-    parts.join("\n\n")
 }
 
 fn not_saved(error: workspace::Error, unsaved: &Unsaved) -> Reason {

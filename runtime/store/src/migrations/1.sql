@@ -17,4 +17,11 @@ CREATE TABLE tasks (
 ) STRICT;
 
 CREATE INDEX tasks_by_repository ON tasks (repository, id);
-CREATE INDEX running_tasks ON tasks (id) WHERE state = 'running';
+CREATE INDEX active_tasks ON tasks (id) WHERE state IN ('queued', 'running');
+
+-- Tests that the user accepts as failing, for as long as they fail on the base.
+CREATE TABLE known_failures (
+    repository TEXT NOT NULL,
+    test       TEXT NOT NULL,
+    PRIMARY KEY (repository, test)
+) STRICT, WITHOUT ROWID;

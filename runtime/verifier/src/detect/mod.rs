@@ -9,7 +9,7 @@ use proctor_sandbox::git::{Result, Tree};
 pub const LOOKED_FOR: &str = "Cargo.toml, a `test` script in package.json, Python tests, go.mod and a Makefile `test` target";
 
 /// Files that say what `setup` installs.
-const MANIFESTS: &[&str] = &[
+pub(crate) const MANIFESTS: &[&str] = &[
     "Cargo.toml",
     "Cargo.lock",
     "rust-toolchain",

@@ -1,0 +1,183 @@
+//! What a verdict makes of the base's own failures, of flaky tests and of hidden ones.
+
+use proctor_testkit::{FIX, World};
+use serde_json::{Value, json};
+
+use crate::{sample, with_tests};
+
+const ANSWER: (&str, &str) = ("tests/answer", "grep -q 42 answer");
+const COIN: &str = "[ $(($(od -An -N1 -tu1 /dev/urandom) % 2)) = 0 ]";
+
+fn with_an_old_failure() -> World {
+    with_tests(&[
+        ANSWER,
+        ("tests/old", "false"),
+        ("tests/docs", "[ -d docs ]"),
+    ])
+}
+
+fn tests(task: &Value) -> &Value {
+    &task["attempts"][0]["evidence"]["tests"]
+}
+
+#[test]
+fn the_evidence_says_how_strong_it_is_and_a_cold_run_agrees() {
+    let world = with_tests(&[ANSWER]);
+    let warm = world.run(FIX).exits(0).task();
+    assert_eq!(tests(&warm)["fixed"], json!(["answer"]));
+    assert_eq!(
+        tests(&world.run_with(FIX, &["--cold"]).exits(0).task()),
+        tests(&warm)
+    );
+    world
+        .proctor(&["show", "1"])
+        .says("1 failing test now passing");
+
+    world.proctor(&["land", "1"]).exits(0);
+    world
+        .proctor(&["run", "Note", "--command", "echo x > note"])
+        .exits(0)
+        .says("nothing broke");
+    sample()
+        .proctor(&["run", "Fix", "--command", FIX])
+        .exits(0)
+        .says("only exit code 0");
+}
+
+#[test]
+fn the_bases_failures_are_shown_while_the_worker_works() {
+    with_an_old_failure()
+        .start_run("sleep 1000", &[])
+        .until("failing on the base: answer, old")
+        .interrupt()
+        .exits(1);
+}
+
+#[test]
+fn named_tests_must_pass_and_other_old_failures_may_stay() {
+    let world = with_an_old_failure();
+    let run = |script, test: &str| world.run_with(script, &["--attempts=1", "--must-pass", test]);
+    run(FIX, "answer").exits(0);
+    run(FIX, "old")
+        .exits(1)
+        .says("tests failed, as on the base: old");
+    run(FIX, "anser").exits(1).says("no test of that name");
+    run("echo 42 > answer; rm -r docs", "answer")
+        .exits(1)
+        .says("tests failed: docs");
+
+    world.commit(&[("later", "x")]);
+    world.proctor(&["land", "1"]).exits(0);
+}
+
+#[test]
+fn with_only_old_failures_left_nothing_more_is_spent_and_a_human_can_accept_them() {
+    let world = with_an_old_failure();
+    world.run("echo x > note").exits(1).because("tests_failed");
+    let task = world
+        .run_with(FIX, &[])
+        .exits(3)
+        .because("old_failures")
+        .task();
+    assert_eq!(task["attempts"].as_array().unwrap().len(), 1);
+
+    world.proctor(&["approve", "2", "--known"]).exits(0);
+    assert_eq!(world.sh("proctor known"), "old");
+    world.run(&format!("{FIX}; echo x > note")).exits(0);
+    world.sh("proctor known --forget");
+    world.run(FIX).exits(3);
+    assert_eq!(world.sh("proctor known --add-from 1"), "answer\nold");
+}
+
+#[test]
+fn a_known_failure_is_no_excuse_once_the_base_passes_it() {
+    let world = with_tests(&[ANSWER]);
+    world.run("echo x > note").exits(1);
+    world.sh("proctor known --add-from 1");
+    world.commit(&[("answer", "42")]);
+    world
+        .run("echo 7 > answer")
+        .exits(1)
+        .because("tests_failed");
+}
+
+#[test]
+fn tests_that_need_the_network_hold_a_patch_and_do_not_doom_it() {
+    let world = with_tests(&[(
+        "tests/online",
+        "echo 'connect: Network is unreachable'; false",
+    )]);
+    world
+        .run_with("echo x > note", &[])
+        .exits(3)
+        .because("old_failures");
+}
+
+#[test]
+fn a_test_that_is_flaky_on_the_base_is_blamed_on_no_patch() {
+    let world = with_tests(&[("tests/coin", COIN)]);
+    let is_reported = |number| {
+        tests(&world.run(&format!("echo {number} > note")).exits(0).task())["flaky"]
+            == json!(["coin"])
+    };
+    assert!((0..40).any(is_reported));
+}
+
+#[test]
+fn flakiness_that_a_patch_brings_is_a_failure_and_the_same_tree_gets_no_second_try() {
+    let world = with_tests(&[("tests/steady", "sh code"), ("code", "true")]);
+    let fails = |number| {
+        let task = world
+            .run_with(&format!("echo '{COIN} # {number}' > code"), &[])
+            .task();
+        assert_eq!(
+            task["attempts"].as_array().unwrap().len(),
+            if task["state"] == "done" { 1 } else { 3 }
+        );
+        task["reasons"][0]["code"] == "tests_failed"
+    };
+    assert!((0..40).any(fails));
+}
+
+#[test]
+fn of_the_hidden_tests_a_worker_learns_only_how_many_failed() {
+    let world = with_tests(&[ANSWER]);
+    world.write(
+        "hidden/tests/confidential",
+        "echo very confidential; [ -f wanted ]",
+    );
+    let hidden = format!("--hidden={}", world.path("hidden").display());
+    let script = format!(
+        "{FIX}; cat; ls -R . {0}/ || true; git log --all --stat; [ $PROCTOR_ATTEMPT = 1 ] || touch wanted",
+        world.path("hidden").display()
+    );
+    let run = world
+        .run_with(&script, &[&hidden, "--must-pass=confidential"])
+        .exits(0)
+        .says("1 of the hidden tests failed");
+    assert_eq!(
+        run.task()["attempts"][0]["failure"]["code"],
+        "hidden_tests_failed"
+    );
+    world
+        .run_with(&script, &[&hidden])
+        .exits(0)
+        .never_says("confidential");
+    world.proctor(&["logs", "2"]).never_says("confidential");
+    assert_eq!(
+        world.sh(&format!(
+            "git ls-tree -r --name-only {} tests",
+            run.branch()
+        )),
+        "tests/answer"
+    );
+
+    world
+        .run_with(FIX, &["--hidden=tests"])
+        .exits(2)
+        .says("the worker would see them");
+    world
+        .run_with(FIX, &["--hidden=nowhere"])
+        .exits(2)
+        .says("do not exist");
+}

@@ -1,0 +1,158 @@
+//! Where an attempt starts, and what it is told.
+
+use proctor_agents::{Allowance, Brief, Findings, Role};
+use proctor_kernel::{Attempt, Budget, Code};
+use proctor_sandbox::git::{self, Graft, Merge, Oid, Repo};
+
+use super::Context;
+use crate::oid;
+
+/// How much of the work that a conflict has displaced is quoted.
+const DISPLACED_LIMIT: usize = 64 << 10;
+
+pub(super) struct Start {
+    /// What the patch will apply to.
+    pub(super) base: Oid,
+    /// What is in the workspace: the base, and the work so far.
+    pub(super) commit: Oid,
+    /// The changes that conflicted with the base, and are left out.
+    displaced: Option<String>,
+    pub(super) guidance: Option<String>,
+}
+
+impl Context {
+    pub(super) fn start(&self, repo: &Repo, guidance_files: &[&str]) -> git::Result<Start> {
+        let spec = &self.task.spec;
+        let tip = spec
+            .target
+            .as_ref()
+            .map(|branch| repo.tip(branch))
+            .transpose()?
+            .flatten()
+            .unwrap_or_else(|| oid(&spec.base));
+        let mut start = Start {
+            base: tip.clone(),
+            commit: tip,
+            displaced: None,
+            guidance: None,
+        };
+        let earlier = self.task.lineage(Some(self.attempt())).find_map(|attempt| {
+            Some((
+                attempt,
+                oid(attempt.base.as_ref()?),
+                oid(&attempt.patch.as_ref()?.commit),
+            ))
+        });
+        match earlier {
+            Some((attempt, base, work)) if was_returned(attempt) => {
+                start.rebase(repo, &base, &work)?
+            }
+            Some((_, base, work)) => (start.base, start.commit) = (base, work),
+            None => {}
+        }
+        // Read from the user's commit, so that one attempt cannot write another's instructions.
+        if !guidance_files.is_empty() {
+            let mut base = repo.objects()?.at(repo, oid(&spec.base));
+            let notes = guidance_files
+                .iter()
+                .filter_map(|file| base.file(file).transpose())
+                .collect::<git::Result<Vec<_>>>()?;
+            start.guidance = (!notes.is_empty())
+                .then(|| String::from_utf8_lossy(&notes.join(&b'\n')).into_owned());
+        }
+        Ok(start)
+    }
+
+    pub(super) fn remaining(&self) -> Budget {
+        self.task.spec.limits.budget.less(self.task.spend())
+    }
+
+    pub(super) fn brief(&self, start: &Start) -> Brief {
+        let (spec, Budget { usd, tokens }) = (&self.task.spec, self.remaining());
+        let findings = self
+            .task
+            .lineage(Some(self.attempt()))
+            .find(|attempt| attempt.needs_repair())
+            .and_then(|attempt| {
+                let (failure, evidence) = (
+                    attempt.failure.as_ref()?,
+                    attempt
+                        .evidence
+                        .as_ref()
+                        .filter(|evidence| evidence.failure().is_some()),
+                );
+                Some(Findings {
+                    code: failure.code.to_string(),
+                    message: failure.message.clone(),
+                    failed_tests: evidence
+                        .and_then(|evidence| evidence.tests.as_ref())
+                        .map(|tests| tests.failed.clone())
+                        .unwrap_or_default(),
+                    output: evidence
+                        .map(|evidence| evidence.output.clone())
+                        .unwrap_or_default(),
+                    displaced: start.displaced.clone(),
+                })
+            });
+        Brief {
+            task: self.task.id.to_string(),
+            goal: spec.goal.clone(),
+            role: Role::IMPLEMENTER,
+            attempt: self.number,
+            owns: if spec.owns.is_empty() {
+                vec!["**".into()]
+            } else {
+                spec.owns.clone()
+            },
+            verify: spec.checks.verify.clone(),
+            must_pass: spec.checks.must_pass.clone(),
+            contract: spec.checks.contract.clone(),
+            budget: Allowance {
+                usd: usd.usd(),
+                tokens,
+                seconds: spec.limits.timeout.as_secs(),
+            },
+            findings,
+        }
+    }
+}
+
+fn was_returned(attempt: &Attempt) -> bool {
+    attempt
+        .failure
+        .as_ref()
+        .is_some_and(|failure| matches!(failure.code, Code::Conflict | Code::Clash))
+}
+
+impl Start {
+    /// A file that conflicts starts as it is on the branch. Markers left in it could land.
+    fn rebase(&mut self, repo: &Repo, old_base: &Oid, work: &Oid) -> git::Result<()> {
+        let (tree, conflicts) = match repo.merge(&self.base, work)? {
+            Merge::Clean { tree } => (tree, Vec::new()),
+            Merge::Conflict { tree, paths } => (tree, paths),
+        };
+        let (mut kept, mut lost) = (Graft::default(), Graft::default());
+        for change in repo
+            .changed_files(&self.base, &tree)?
+            .into_iter()
+            .filter(|change| conflicts.contains(&change.path))
+        {
+            kept.put(change.path, change.old);
+        }
+        for change in repo
+            .changed_files(old_base, work)?
+            .into_iter()
+            .filter(|change| conflicts.contains(&change.path))
+        {
+            lost.put(change.path, change.new);
+        }
+        self.commit = kept.commit(repo, &tree, &self.base)?;
+        if !lost.is_empty() {
+            let patch = repo.patch(old_base, &lost.commit(repo, old_base, old_base)?)?;
+            self.displaced = Some(
+                String::from_utf8_lossy(&patch[..patch.len().min(DISPLACED_LIMIT)]).into_owned(),
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Has an attempt's patch judged, and puts it on its branch.
+
+use std::sync::Arc;
+
+use proctor_kernel::{Code, Reason, Report};
+use proctor_sandbox::blocking;
+use proctor_sandbox::git::Oid;
+use proctor_verifier::{Candidate, Error, Judgement, Lab, Reuse, VerifiedPatch, some_of};
+use tokio_util::sync::CancellationToken;
+
+use super::{Context, environment_error, stopped};
+use crate::integrator::Door;
+use crate::session::Session;
+use crate::{object_id, oid};
+
+impl Context {
+    /// The lab for work on `base`, with any dependencies that were approved for that work.
+    pub(super) async fn lab(
+        &self,
+        session: &Arc<Session>,
+        base: &Oid,
+        stop: &CancellationToken,
+    ) -> Result<Lab, Reason> {
+        let lineage = self.task.lineage(Some(self.attempt()));
+        let approved = lineage
+            .filter(|attempt| attempt.approval.is_some() && attempt.base == Some(object_id(base)))
+            .find_map(|attempt| attempt.patch.as_ref());
+        // A dependency that cannot be installed is the patch's fault, and the repair must do without it.
+        let is_repair = self.attempt().patch.is_none();
+        match approved {
+            None => {
+                session
+                    .lab(&self.task.spec, base, stop, self.listener())
+                    .await
+            }
+            Some(patch) => match session
+                .lab(&self.task.spec, &oid(&patch.commit), stop, self.listener())
+                .await
+            {
+                Err(reason)
+                    if reason.code == Code::SetupFailed
+                        && (is_repair || self.attempt().approval.is_none()) =>
+                {
+                    session
+                        .lab(&self.task.spec, base, stop, self.listener())
+                        .await
+                }
+                Err(reason) if reason.code == Code::SetupFailed => {
+                    Err(Reason::new(Code::TestsFailed, reason.message))
+                }
+                lab => lab,
+            },
+        }
+    }
+
+    /// Runs the checks on the base while the worker works, and tells of failures at once.
+    pub(super) fn check_base(&self, session: &Session, lab: &Lab, base: &Oid) {
+        let (lab, base, context) = (
+            Lab {
+                stop: CancellationToken::new(),
+                ..lab.clone()
+            },
+            base.clone(),
+            self.clone(),
+        );
+        session.in_background(async move {
+            match lab.failures_on(&base).await {
+                Ok(Some(tests)) if tests.is_empty() => context.say("the checks fail on the base"),
+                Ok(Some(tests)) => context.say(&format!("failing on the base: {}", some_of(tests))),
+                _ => {}
+            }
+        });
+    }
+
+    #[tracing::instrument(skip_all)]
+    pub(super) async fn verify(
+        &self,
+        session: &Arc<Session>,
+        stop: &CancellationToken,
+    ) -> Result<Judgement, Reason> {
+        let (spec, attempt) = (&self.task.spec, self.attempt());
+        let patch = attempt
+            .patch
+            .as_ref()
+            .expect("only a saved patch is verified");
+        // A tree gets one chance in a task, or a worker could try a flaky test until it passed.
+        let was_judged = self
+            .task
+            .attempts
+            .iter()
+            .flat_map(|attempt| &attempt.evidence)
+            .any(|evidence| evidence.tree == patch.tree);
+        let candidate = Candidate {
+            commit: oid(&patch.commit),
+            base: self.base(),
+            owns: spec.owns.clone(),
+            known_failures: self
+                .site
+                .store
+                .known_failures(&spec.repository)
+                .await
+                .map_err(environment_error)?,
+            is_approved: attempt.approval.is_some(),
+            reuse: if was_judged {
+                Reuse::Earlier
+            } else {
+                Reuse::Never
+            },
+        };
+        let lab = self.lab(session, &candidate.base, stop).await?;
+        self.say(&format!(
+            "verifying in a fresh sandbox: {}",
+            spec.checks.verify
+        ));
+        lab.judge(candidate).await.map_err(|error| match error {
+            Error::Stopped => stopped(),
+            error => environment_error(error),
+        })
+    }
+
+    #[tracing::instrument(skip_all)]
+    pub(super) async fn integrate(
+        &self,
+        session: Arc<Session>,
+        patch: VerifiedPatch,
+        queue: Option<Door>,
+        stop: &CancellationToken,
+    ) -> Result<Report, Reason> {
+        if let Some(queue) = queue {
+            return queue.integrate(self.clone(), session, patch, stop).await;
+        }
+        let (wanted, commit) = (
+            format!("refs/heads/{}", self.task.branch_name()),
+            object_id(patch.commit()),
+        );
+        let created = blocking(move || session.repo.create_ref(&wanted, patch.commit())).await;
+        let branch = created
+            .map_err(environment_error)?
+            .replacen("refs/heads/", "", 1);
+        Ok(Report::Integrated {
+            branch,
+            tip: commit.clone(),
+            commit,
+        })
+    }
+}

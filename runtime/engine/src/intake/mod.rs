@@ -1,0 +1,225 @@
+//! Turns a request into the specs of its tasks, or says what is wrong with it before anything starts.
+
+mod checks;
+mod request;
+mod tasks_file;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use checks::checks_at;
+use proctor_kernel::{Checks, Run, Spec, TaskId};
+use proctor_sandbox::git::{Objects, Oid, Repo};
+pub use request::{BudgetRequest, Request};
+use tasks_file::Entry;
+
+use crate::config::Config;
+use crate::session::Session;
+use crate::site::Site;
+use crate::{Caller, Problem, object_id};
+
+const DEFAULT_JOBS: u32 = 8;
+
+#[tracing::instrument(name = "intake", skip_all)]
+pub(crate) fn admit(
+    site: &Arc<Site>,
+    request: Request,
+    caller: &Caller,
+) -> Result<(Vec<Spec>, Arc<Session>), Problem> {
+    request.check_flags()?;
+    let env = &caller.env;
+    let entries = match &request.file {
+        Some(file) => tasks_file::read(&caller.cwd, file, &request)?,
+        None => vec![Entry {
+            name: None,
+            after: Vec::new(),
+            request: request.clone(),
+        }],
+    };
+    for Entry { name, request, .. } in &entries {
+        request
+            .check_task()
+            .map_err(|problem| problem.about(name.as_deref()))?;
+    }
+    let (user, repo) = (Config::of_user(env)?, Repo::open(&caller.cwd, env)?);
+    let mut objects = repo.objects()?;
+    let start = starting_commit(
+        &repo,
+        &mut objects,
+        request.starting_revision(&repo)?.as_deref(),
+    )?;
+    let saved = if request.dirty {
+        save_uncommitted(site, &repo, &mut objects, &start)?
+    } else {
+        None
+    };
+    let base = saved.clone().unwrap_or_else(|| start.clone());
+    let hidden = request
+        .hidden
+        .as_ref()
+        .map(|dir| save_hidden(site, &repo, &base, &caller.cwd.join(dir)))
+        .transpose()?;
+
+    let mut files = objects.at(&repo, base.clone());
+    let project = Config::of_repository(&mut files)?;
+    let common =
+        request.verify.is_some() || entries.iter().any(|entry| entry.request.verify.is_none());
+    let common = common
+        .then(|| {
+            checks::resolve(
+                request.verify.as_ref(),
+                [&project, &user],
+                &repo,
+                &mut files,
+                env,
+            )
+        })
+        .transpose()?;
+    let jobs = request
+        .jobs
+        .or(user.jobs.map(|jobs| jobs.get().into()))
+        .unwrap_or(DEFAULT_JOBS);
+    let mut specs = Vec::new();
+    for Entry {
+        name, request: own, ..
+    } in &entries
+    {
+        let mut spec = || {
+            let checks = match common.clone().filter(|_| own.verify == request.verify) {
+                Some(checks) => checks,
+                None => checks::resolve(
+                    own.verify.as_ref(),
+                    [&project, &user],
+                    &repo,
+                    &mut files,
+                    env,
+                )?,
+            };
+            Ok(Spec {
+                goal: own.goal.trim().to_owned(),
+                name: name.clone(),
+                run: Run {
+                    first: TaskId(0),
+                    size: entries.len() as u32,
+                    jobs,
+                },
+                after: Vec::new(),
+                owns: checks::globs("owns", &own.owns)?,
+                target: request.into.clone(),
+                repository: repo.common_dir().to_owned(),
+                checkout: repo.root().to_owned(),
+                base: object_id(&base),
+                uncommitted_on: saved.as_ref().map(|_| object_id(&start)),
+                workers: own.workers([&project, &user], env)?,
+                checks: Checks {
+                    must_pass: own.must_pass.clone(),
+                    hidden: hidden.as_ref().map(object_id),
+                    ..checks
+                },
+                limits: own.limits([&project, &user])?,
+                cold: request.cold,
+            })
+        };
+        specs.push(spec().map_err(|problem: Problem| problem.about(name.as_deref()))?);
+    }
+    drop(files);
+
+    // Nothing is wrong with the request, so it can have its numbers.
+    let first = site.reserve_ids(specs.len() as u32);
+    let run = Run {
+        first,
+        ..specs[0].run
+    };
+    let shared = request
+        .file
+        .as_ref()
+        .filter(|_| request.into.is_none())
+        .map(|file| free_branch(&repo, run, file))
+        .transpose()?;
+    for (spec, entry) in specs.iter_mut().zip(entries) {
+        spec.run = run;
+        spec.after = entry
+            .after
+            .into_iter()
+            .map(|index| TaskId(first.0 + index as u32))
+            .collect();
+        spec.target = spec.target.take().or(shared.clone());
+    }
+    let session = Session::new(site, repo, user, env, specs.iter());
+    Ok((specs, session))
+}
+
+pub(crate) fn starting_commit(
+    repo: &Repo,
+    objects: &mut Objects,
+    revision: Option<&str>,
+) -> Result<Oid, Problem> {
+    objects
+        .commit(revision.unwrap_or("HEAD"))?
+        .ok_or_else(|| match revision {
+            Some(revision) => Problem::invalid(format!("`{revision}` does not name a commit"))
+                .hint("--base takes a branch, a tag or a commit"),
+            None => Problem::invalid(format!("{} has no commits yet", repo.root().display()))
+                .hint("commit the project first: git add -A && git commit"),
+        })
+}
+
+/// A commit of the uncommitted changes, if there are any. The user's index and files stay as they are.
+fn save_uncommitted(
+    site: &Site,
+    repo: &Repo,
+    objects: &mut Objects,
+    head: &Oid,
+) -> Result<Option<Oid>, Problem> {
+    let tree = repo
+        .checkout()
+        .tree_with_uncommitted(site.depot.scratch_dir()?.path())?;
+    let is_clean = tree == objects.tree_of(head)?;
+    Ok((!is_clean)
+        .then(|| repo.commit(&tree, &[head], "Uncommitted changes\n"))
+        .transpose()?)
+}
+
+/// A commit outside every history that a worker can read.
+fn save_hidden(site: &Site, repo: &Repo, base: &Oid, dir: &Path) -> Result<Oid, Problem> {
+    let refuse = |why: &str, hint| {
+        Problem::invalid(format!("the hidden tests in {} {why}", dir.display())).hint(hint)
+    };
+    let layout = "--hidden takes a directory that is laid out like the repository";
+    let dir = dir
+        .canonicalize()
+        .ok()
+        .filter(|dir| dir.is_dir())
+        .ok_or_else(|| refuse("do not exist", layout))?;
+    if let Ok(inside) = dir.strip_prefix(repo.root())
+        && !repo.files(base, &[Path::new(".").join(inside)])?.is_empty()
+    {
+        return Err(refuse(
+            "are part of the base, so the worker would see them",
+            "keep them outside the repository",
+        ));
+    }
+    let commit = repo.commit_directory(&dir, site.depot.scratch_dir()?.path())?;
+    if repo.files(&commit, &[])?.is_empty() {
+        return Err(refuse("have no files", layout));
+    }
+    repo.create_ref(&format!("refs/proctor/hidden/{commit}"), &commit)?;
+    Ok(commit)
+}
+
+fn free_branch(repo: &Repo, run: Run, file: &Path) -> Result<String, Problem> {
+    let usual = run.branch_name(&file.file_stem().unwrap_or_default().to_string_lossy());
+    let flat = usual.replacen('/', "-", 1);
+    for name in [usual.clone(), flat.clone()]
+        .into_iter()
+        .chain((2..100).map(|number| format!("{flat}-{number}")))
+    {
+        if repo.tip(&name)?.is_none() && repo.obstacle_to(&name)?.is_none() {
+            return Ok(name);
+        }
+    }
+    Err(
+        Problem::invalid(format!("every name like {usual} is taken"))
+            .hint("choose a branch with --into"),
+    )
+}

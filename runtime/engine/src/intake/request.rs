@@ -1,0 +1,228 @@
+//! A request as it comes, and how configuration and defaults fill it in.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use proctor_kernel::{Budget, Limits, Money, Program, Worker};
+use proctor_sandbox::Environment;
+use proctor_sandbox::git::Repo;
+
+use crate::config::Config;
+use crate::{Problem, worker};
+
+const DEFAULT_ATTEMPTS: u32 = 3;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const DEFAULT_BUDGET: Money = Money::dollars(10);
+/// Goals and commands reach the worker as variables and arguments, which the kernel caps at 128 KiB.
+const TEXT_LIMIT: usize = 100 << 10;
+const ATTEMPT_LIMIT: u32 = 100;
+const CANDIDATE_LIMIT: u32 = 32;
+
+/// The flags of `proctor run`. With a tasks file, they are the defaults for each of its tasks.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub goal: String,
+    pub file: Option<PathBuf>,
+    pub workers: Vec<String>,
+    pub commands: Vec<String>,
+    pub model: Option<String>,
+    pub verify: Option<String>,
+    pub must_pass: Vec<String>,
+    pub hidden: Option<PathBuf>,
+    pub owns: Vec<String>,
+    pub base: Option<String>,
+    pub into: Option<String>,
+    pub dirty: bool,
+    pub cold: bool,
+    pub jobs: Option<u32>,
+    pub attempts: Option<u32>,
+    pub best_of: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub budget: BudgetRequest,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct BudgetRequest {
+    pub usd: Option<f64>,
+    pub tokens: Option<u64>,
+}
+
+impl BudgetRequest {
+    pub(crate) fn over(self, otherwise: Budget) -> Result<Budget, Problem> {
+        let zero = || {
+            Problem::invalid("a budget must be more than zero")
+                .hint("for example, --budget-usd 2.50")
+        };
+        let usd = self
+            .usd
+            .map(|usd| Money::from_usd(usd).ok_or_else(zero))
+            .transpose()?;
+        if self.tokens == Some(0) {
+            return Err(zero());
+        }
+        Ok(Budget {
+            usd: usd.unwrap_or(otherwise.usd),
+            tokens: self.tokens.or(otherwise.tokens),
+        })
+    }
+}
+
+impl Request {
+    pub(super) fn check_flags(&self) -> Result<(), Problem> {
+        let exclusive = [
+            (
+                !self.workers.is_empty() && !self.commands.is_empty() && self.best_of.is_none(),
+                "--worker and --command",
+            ),
+            (self.base.is_some() && self.dirty, "--base and --dirty"),
+            (
+                self.file.is_some() && !self.goal.is_empty(),
+                "a goal and --file",
+            ),
+        ];
+        if let Some((_, flags)) = exclusive.into_iter().find(|(both, _)| *both) {
+            return Err(Problem::invalid(format!("{flags} cannot be used together"))
+                .hint("keep one of them"));
+        }
+        match self.jobs {
+            Some(0) => Err(Problem::invalid("--jobs cannot be 0").hint("choose 1 or more")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_task(&self) -> Result<(), Problem> {
+        let texts = [
+            ("the goal", std::slice::from_ref(&self.goal)),
+            ("--command", &self.commands),
+            ("--verify", self.verify.as_slice()),
+            ("--must-pass", &self.must_pass),
+        ];
+        for (what, text) in texts
+            .into_iter()
+            .flat_map(|(what, texts)| texts.iter().map(move |text| (what, text)))
+        {
+            let (fault, hint) = match text {
+                text if text.trim().is_empty() => (
+                    "is empty".into(),
+                    "proctor run \"Fix the off-by-one in total()\"",
+                ),
+                text if text.contains('\0') => ("holds a NUL byte".into(), "remove it"),
+                text if text.len() > TEXT_LIMIT => (
+                    format!("is longer than {} KiB", TEXT_LIMIT >> 10),
+                    "commit the details as a file, and name that",
+                ),
+                _ => continue,
+            };
+            return Err(Problem::invalid(format!("{what} {fault}")).hint(hint));
+        }
+        Ok(())
+    }
+
+    /// A branch that exists is built on from its tip.
+    pub(super) fn starting_revision(&self, repo: &Repo) -> Result<Option<String>, Problem> {
+        let Some(branch) = &self.into else {
+            return Ok(self.base.clone());
+        };
+        if let Some(obstacle) = repo.obstacle_to(branch)? {
+            return Err(Problem::invalid(obstacle).hint(
+                "give --into another branch, and bring that into yours with `proctor land`",
+            ));
+        }
+        match repo.tip(branch)? {
+            None => Ok(self.base.clone()),
+            Some(_) if self.base.is_some() || self.dirty => Err(Problem::invalid(format!(
+                "{branch} exists, so the work starts from its tip"
+            ))
+            .hint("leave out --base and --dirty, or choose a new branch")),
+            Some(tip) => Ok(Some(tip.to_string())),
+        }
+    }
+
+    pub(super) fn workers(
+        &self,
+        configs: [&Config; 2],
+        caller: &Environment,
+    ) -> Result<Vec<Worker>, Problem> {
+        let choose = |name: Option<&str>| worker::choose(name, configs[1], caller);
+        let named = self
+            .workers
+            .iter()
+            .flat_map(|names| names.split(','))
+            .map(|name| choose(Some(name.trim())));
+        let commands = self.commands.iter().map(|script| {
+            Ok(Worker {
+                name: "command".into(),
+                program: Program::Command(script.clone()),
+                model: None,
+            })
+        });
+        let mut workers = named.chain(commands).collect::<Result<Vec<_>, _>>()?;
+        if workers.is_empty() {
+            workers.push(choose(
+                configs.iter().find_map(|config| config.worker.as_deref()),
+            )?);
+        }
+        if workers.len() > self.best_of.unwrap_or(1).max(1) as usize {
+            return Err(
+                Problem::invalid(format!("{} workers are named", workers.len()))
+                    .hint(format!("race them with --best-of {}", workers.len())),
+            );
+        }
+        for worker in &mut workers {
+            worker::accounts(&worker.program, caller)?;
+            // A file's model is meant for that file's worker.
+            let is_for_it = |config: &&&Config| {
+                config
+                    .worker
+                    .as_ref()
+                    .is_none_or(|name| *name == worker.name)
+            };
+            let configured = configs
+                .iter()
+                .filter(is_for_it)
+                .find_map(|config| config.model.clone());
+            worker.model = self.model.clone().or(worker.model.take()).or(configured);
+        }
+        Ok(workers)
+    }
+
+    /// A flag is the user's word. A repository can only narrow what the user has configured.
+    pub(super) fn limits(&self, [project, user]: [&Config; 2]) -> Result<Limits, Problem> {
+        fn narrowed<T: Ord + Copy>(project: Option<T>, user: Option<T>, default: T) -> T {
+            let allowed = user.unwrap_or(default);
+            project.map_or(allowed, |asked| asked.min(allowed))
+        }
+        let within = |count, what, limit| match count {
+            1.. if count <= limit => Ok(count),
+            _ => Err(
+                Problem::invalid(format!("a task cannot have {count} {what}"))
+                    .hint(format!("choose from 1 to {limit}")),
+            ),
+        };
+        let attempts = narrowed(
+            project.attempts.map(NonZeroU32::get),
+            user.attempts.map(NonZeroU32::get),
+            DEFAULT_ATTEMPTS,
+        );
+        let budget = Budget {
+            usd: narrowed(project.budget_usd, user.budget_usd, DEFAULT_BUDGET),
+            tokens: project
+                .budget_tokens
+                .into_iter()
+                .chain(user.budget_tokens)
+                .min()
+                .map(NonZeroU64::get),
+        };
+        Ok(Limits {
+            attempts: within(self.attempts.unwrap_or(attempts), "attempts", ATTEMPT_LIMIT)?,
+            best_of: within(self.best_of.unwrap_or(1), "candidates", CANDIDATE_LIMIT)?,
+            timeout: self.timeout.unwrap_or(narrowed(
+                project.timeout,
+                user.timeout,
+                DEFAULT_TIMEOUT,
+            )),
+            budget: self.budget.over(budget)?,
+        })
+    }
+}

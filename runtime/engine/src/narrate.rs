@@ -1,0 +1,37 @@
+//! What a follower is told of a task's events.
+
+use proctor_kernel::{AttemptEvent, Code, Event, Phase, Task, Verdict};
+
+pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
+    let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
+    Some(match event {
+        Event::HaltRequested(reason) => format!("stopping: {}", reason.message),
+        Event::Attempt(number, event) => match event {
+            AttemptEvent::WorkSaved {
+                patch: Some(patch), ..
+            } if patch.files_changed > 0 => format!("work saved as {}", patch.reference),
+            AttemptEvent::Checked(evidence) if evidence.verdict == Verdict::Passed => {
+                "the checks passed".into()
+            }
+            AttemptEvent::Approved(_) => "approved".into(),
+            AttemptEvent::Failed(reason) => match reason.code {
+                Code::Cancelled
+                | Code::Interrupted
+                | Code::BudgetExhausted
+                | Code::KeyRejected
+                | Code::Outranked => return None,
+                _ => format!("attempt {number} failed: {}", first_line(&reason.message)),
+            },
+            _ => return None,
+        },
+        Event::Entered(Phase::Waiting(reasons)) if task.held().is_some() => {
+            format!("held for you: {}", first_line(&reasons[0].message))
+        }
+        Event::Entered(Phase::Blocked(reason)) => format!("blocked: {}", reason.message),
+        Event::Entered(Phase::Done { branch, .. }) if task.spec.target.is_some() => {
+            format!("integrated into {branch}")
+        }
+        Event::Entered(Phase::Done { branch, .. }) => format!("created {branch}"),
+        _ => return None,
+    })
+}

@@ -1,0 +1,163 @@
+//! What a human can do about a task that waits for them.
+
+use std::collections::BTreeSet;
+
+use proctor_kernel::{Code, Command, Reason, Task, TaskId};
+use proctor_sandbox::blocking;
+use proctor_sandbox::git::Repo;
+
+use crate::session::Session;
+use crate::{BudgetRequest, Caller, Engine, Problem};
+
+impl Engine {
+    /// Lets a waiting task go on, with this caller's tools and keys.
+    pub async fn resume(
+        &self,
+        id: TaskId,
+        budget: BudgetRequest,
+        caller: Caller,
+    ) -> Result<Task, Problem> {
+        let task = self.task(id).await?;
+        self.release(
+            &task,
+            Command::Resume(budget.over(task.spec.limits.budget)?),
+            Some(caller),
+        )
+        .await
+    }
+
+    /// Resumes those of the tasks that a stop or a crash has interrupted.
+    pub async fn resume_interrupted(&self, ids: &[TaskId], caller: Caller) -> Result<(), Problem> {
+        for &id in ids {
+            self.task(id).await?;
+        }
+        for &id in ids {
+            let task = self.task(id).await?;
+            if task.waits_for(Code::Interrupted)
+                && let Err(problem) = self.resume(id, BudgetRequest::default(), caller.clone()).await
+                // Another caller may have been quicker.
+                && self.task(id).await?.waits_for(Code::Interrupted)
+            {
+                return Err(problem);
+            }
+        }
+        Ok(())
+    }
+
+    /// `commit`, or the start of it, guards against approving another patch than the one that was
+    /// read. With `as_known`, the old failures that it was held for are accepted from now on.
+    pub async fn approve(
+        &self,
+        id: TaskId,
+        commit: String,
+        as_known: bool,
+        caller: Caller,
+    ) -> Result<Task, Problem> {
+        let task = self.task(id).await?;
+        let approved = self
+            .release(&task, Command::Approve { commit }, Some(caller))
+            .await?;
+        if as_known {
+            self.site
+                .store
+                .set_known(&task.spec.repository, old_failures(&task), true)
+                .await?;
+        }
+        Ok(approved)
+    }
+
+    /// A note gives the worker another attempt.
+    pub async fn reject(
+        &self,
+        id: TaskId,
+        note: Option<String>,
+        caller: Caller,
+    ) -> Result<Task, Problem> {
+        let note = note.filter(|note| !note.trim().is_empty());
+        let caller = note.is_some().then_some(caller);
+        self.release(&self.task(id).await?, Command::Reject { note }, caller)
+            .await
+    }
+
+    /// Returns at once. The task is cancelled when its work has been saved.
+    pub async fn cancel(&self, id: TaskId) -> Result<Task, Problem> {
+        self.release(
+            &self.task(id).await?,
+            Command::Halt(Reason::new(Code::Cancelled, "cancelled by the user")),
+            None,
+        )
+        .await
+    }
+
+    /// The tests that may fail in the caller's repository, after adding those that failed both in a
+    /// task and on its base, or after forgetting them all.
+    pub async fn known_failures(
+        &self,
+        add_from: Option<TaskId>,
+        forget: bool,
+        caller: Caller,
+    ) -> Result<BTreeSet<String>, Problem> {
+        let (repo, store) = (
+            blocking(move || Repo::open(&caller.cwd, &caller.env)).await?,
+            &self.site.store,
+        );
+        if forget {
+            store
+                .set_known(
+                    repo.common_dir(),
+                    Vec::from_iter(store.known_failures(repo.common_dir()).await?),
+                    false,
+                )
+                .await?;
+        }
+        if let Some(id) = add_from {
+            let task = self.task(id).await?;
+            store
+                .set_known(&task.spec.repository, old_failures(&task), true)
+                .await?;
+        }
+        Ok(store.known_failures(repo.common_dir()).await?)
+    }
+
+    /// Sends a command that may end a task's wait. The tasks of its run that were only waiting for
+    /// it, or that were interrupted with it, go back in the queue.
+    async fn release(
+        &self,
+        task: &Task,
+        command: Command,
+        caller: Option<Caller>,
+    ) -> Result<Task, Problem> {
+        // Asked first, so that a refusal does not wait for a survey of the machine.
+        drop(task.decide(command.clone(), task.since)?);
+        let (mut commands, mut specs) = (vec![(task.id, command)], vec![task.spec.clone()]);
+        for id in task
+            .spec
+            .run
+            .ids()
+            .filter(|id| *id != task.id && !task.is_active())
+        {
+            let other = self.task(id).await?;
+            let resume = Command::Resume(other.spec.limits.budget);
+            let is_tied = other.waits_for(Code::PrerequisiteWaiting)
+                || (caller.is_some() && other.waits_for(Code::Interrupted));
+            if is_tied && other.decide(resume.clone(), other.since).is_ok() {
+                commands.push((id, resume));
+                specs.push(other.spec);
+            }
+        }
+        let session = match caller {
+            Some(caller) => Some(Session::reopen(&self.site, specs, caller.env).await?),
+            None => None,
+        };
+        self.decide(commands, session).await
+    }
+}
+
+fn old_failures(task: &Task) -> Vec<String> {
+    let tests = task
+        .lineage(task.leader())
+        .find_map(|attempt| attempt.evidence.as_ref()?.tests.as_ref());
+    tests
+        .map(|tests| tests.old_failures.clone())
+        .unwrap_or_default()
+}

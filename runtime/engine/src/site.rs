@@ -1,0 +1,134 @@
+//! What all of a supervisor's tasks share: its directory, the snapshots there, and the processor.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use proctor_kernel::{Code, Reason, TaskId};
+use proctor_sandbox::git::Oid;
+use proctor_sandbox::workspace::{self, Depot, Progress, Project, Snapshot};
+use proctor_store::{Kind, Store};
+use proctor_verifier::{Slots, Tail};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::REPOSITORY_FILE;
+
+/// How much of a command's output goes into a reason.
+const QUOTED_LINES: usize = 12;
+
+#[derive(Debug)]
+pub(crate) struct Site {
+    pub(crate) dir: PathBuf,
+    pub(crate) depot: Arc<Depot>,
+    pub(crate) store: Store,
+    /// One run of the checks to a core.
+    pub(crate) slots: Arc<Slots>,
+    last_id: AtomicU32,
+    /// Snapshots that served, but are worth building anew when there is time.
+    stale: Mutex<Vec<(Arc<Project>, Oid)>>,
+}
+
+impl Site {
+    pub(crate) fn new(dir: PathBuf, depot: Depot, store: Store, last_id: Option<TaskId>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            dir,
+            depot: depot.into(),
+            store,
+            // A base runs beside its first patch.
+            slots: Slots::new(cores.max(2)).into(),
+            last_id: last_id.map_or(0, |id| id.0).into(),
+            stale: Mutex::default(),
+        }
+    }
+
+    /// Returns the first of `count` new ids.
+    pub(crate) fn reserve_ids(&self, count: u32) -> TaskId {
+        TaskId(self.last_id.fetch_add(count, Ordering::Relaxed) + 1)
+    }
+
+    /// A snapshot for a commit of the user's. If one has to be built, `say` hears how that goes.
+    pub(crate) async fn snapshot(
+        &self,
+        project: &Arc<Project>,
+        commit: &Oid,
+        cold: bool,
+        stop: &CancellationToken,
+        say: impl Fn(Kind, &str),
+    ) -> Result<Arc<Snapshot>, Reason> {
+        let tail = Tail::default();
+        let progress = |progress: Progress<'_>| match progress {
+            Progress::Checkout => say(Kind::Stage, "preparing a snapshot, which later runs reuse"),
+            Progress::Setup(command) => say(Kind::Stage, &format!("setup: {command}")),
+            Progress::Build(command) => say(Kind::Stage, &format!("build: {command}")),
+            Progress::BuildFailed => say(
+                Kind::Stage,
+                "the base does not build; going on with what did",
+            ),
+            Progress::Output(line) => {
+                tail.push(line);
+                say(Kind::Setup, line);
+            }
+        };
+        let suffices: fn(&Snapshot) -> bool = if cold { |_| false } else { |_| true };
+        let snapshot = self
+            .depot
+            .snapshot(project, commit, suffices, stop, progress)
+            .await
+            .map_err(|error| match error {
+                workspace::Error::Setup { .. } | workspace::Error::TooSlow(_) => {
+                    setup_failure(&error, &tail.text())
+                }
+                error => Reason::new(Code::EnvironmentError, error.to_string()),
+            })?;
+        if snapshot.is_stale() {
+            self.stale().push((project.clone(), commit.clone()));
+        }
+        Ok(Arc::new(snapshot))
+    }
+
+    pub(crate) async fn refresh_stale_snapshots(&self, stop: &CancellationToken) {
+        let stale = std::mem::take(&mut *self.stale());
+        for (project, commit) in stale.iter().rev() {
+            if let Err(error) = self
+                .depot
+                .snapshot(
+                    project,
+                    commit,
+                    |snapshot| !snapshot.is_stale(),
+                    stop,
+                    |_| {},
+                )
+                .await
+            {
+                tracing::warn!(
+                    "cannot refresh a snapshot of {}: {error}",
+                    project.repo.root().display()
+                );
+            }
+        }
+    }
+
+    fn stale(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Project>, Oid)>> {
+        self.stale.lock().expect("nothing panics under this lock")
+    }
+}
+
+fn setup_failure(error: &workspace::Error, output: &str) -> Reason {
+    let advice = format!(
+        "set `setup` in {REPOSITORY_FILE} to what this project needs, or to \"\" for nothing"
+    );
+    Reason::new(
+        Code::SetupFailed,
+        format!("setup failed: {error}{}\n{advice}", quoted_end(output)),
+    )
+}
+
+/// The last lines of `output`, indented to follow a message.
+pub(crate) fn quoted_end(output: &str) -> String {
+    let lines: Vec<_> = output.lines().collect();
+    lines[lines.len().saturating_sub(QUOTED_LINES)..]
+        .iter()
+        .flat_map(|line| ["\n  ", line])
+        .collect()
+}

@@ -1,0 +1,72 @@
+//! What can be asked of a task, and what the answer can be.
+
+use crate::{Budget, Evidence, Landing, ObjectId, Patch, Reason, Spend, Step, TaskId};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    /// Its turn has come.
+    Admit,
+    /// News from the attempt with this number.
+    Report(u32, Report),
+    /// Stop, keeping the work. The reason decides what becomes of the task.
+    Halt(Reason),
+    /// Let a waiting task go on, within this budget.
+    Resume(Budget),
+    /// Integrate the held patch, provided that its commit begins like this.
+    Approve {
+        commit: String,
+    },
+    /// Refuse the held patch. With a note, the worker gets another attempt.
+    Reject {
+        note: Option<String>,
+    },
+    Landed(Landing),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Report {
+    /// The worker is about to start, on top of this commit.
+    Based(ObjectId),
+    Spent(Spend),
+    /// The worker is gone, and what it left is saved.
+    Implemented {
+        patch: Option<Patch>,
+        claim: Option<String>,
+        failure: Option<Reason>,
+    },
+    Verified(Evidence),
+    /// The checks ran on this tree, which merges the patch with others.
+    Merged(ObjectId),
+    Integrated {
+        branch: String,
+        commit: ObjectId,
+        tip: ObjectId,
+    },
+    /// The step was stopped, or did not succeed.
+    Aborted(Reason),
+}
+
+/// Something to do to the attempt with this number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Start(u32, Step),
+    Stop(u32),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("task {id} is {state}")]
+    WrongState { id: TaskId, state: &'static str },
+    #[error("the task has {0}")]
+    NoBudget(String),
+    #[error("task {0} has no patch that waits for approval")]
+    NothingHeld(TaskId),
+    #[error("task {0} waits for `proctor approve` or `proctor reject`")]
+    Held(TaskId),
+    #[error("the patch that waits is {0}, not the one named")]
+    OtherPatch(ObjectId),
+    #[error("the report is not from a step that is running")]
+    Stale,
+    #[error("the evidence is not about this patch, base and command")]
+    ForeignEvidence,
+}

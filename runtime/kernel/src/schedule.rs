@@ -1,0 +1,93 @@
+//! When a queued task may start.
+
+use crate::{Code, Command, Phase, Reason, Step, Task, ownership};
+
+impl Task {
+    /// What to do with this queued task now, if anything, given its prerequisites and every task
+    /// that is active.
+    pub fn admission<'a>(
+        &self,
+        prerequisites: &[Task],
+        active: impl Iterator<Item = &'a Task>,
+    ) -> Option<Command> {
+        let halt = |code, what: &str, task: &Task| {
+            Some(Command::Halt(Reason::new(
+                code,
+                format!("its prerequisite {} {what}", task.label()),
+            )))
+        };
+        let with =
+            |wanted: fn(&Phase) -> bool| prerequisites.iter().find(|task| wanted(&task.phase));
+        if let Some(lost) = with(|phase| {
+            matches!(
+                phase,
+                Phase::Failed(_) | Phase::Blocked(_) | Phase::Cancelled(_)
+            )
+        }) {
+            return halt(
+                Code::PrerequisiteFailed,
+                &format!("ended as {}", lost.phase.state()),
+                lost,
+            );
+        }
+        if let Some(waiting) = with(|phase| matches!(phase, Phase::Waiting(_))) {
+            return halt(Code::PrerequisiteWaiting, "waits for you", waiting);
+        }
+        let (spec, mut agents) = (&self.spec, 0);
+        for other in active.filter(|other| other.phase == Phase::Running) {
+            let shares_branch = spec.target.is_some()
+                && (&other.spec.repository, &other.spec.target) == (&spec.repository, &spec.target);
+            if shares_branch && ownership::overlap(&spec.owns, &other.spec.owns) {
+                return None;
+            }
+            if other.spec.run == spec.run {
+                agents += other.attempts_at(Step::Implement).count() as u32;
+            }
+        }
+        let has_room = agents == 0 || agents + spec.limits.best_of <= spec.run.jobs;
+        (has_room && !prerequisites.iter().any(Task::is_active)).then_some(Command::Admit)
+    }
+
+    fn label(&self) -> String {
+        self.spec
+            .name
+            .as_ref()
+            .map_or(self.id.to_string(), |name| format!("{} ({name})", self.id))
+    }
+}
+
+/// A cycle among tasks whose prerequisites are given by index, if there is one.
+pub fn find_cycle(after: &[Vec<usize>]) -> Option<Vec<usize>> {
+    let mut is_free = vec![false; after.len()];
+    while let Some(task) = (0..after.len())
+        .find(|&task| !is_free[task] && after[task].iter().all(|&before| is_free[before]))
+    {
+        is_free[task] = true;
+    }
+    // Each task that is left has a prerequisite that is left, so following those must come round.
+    let mut path = vec![is_free.iter().position(|free| !free)?];
+    loop {
+        let next = *after[*path.last()?]
+            .iter()
+            .find(|&&before| !is_free[before])?;
+        if let Some(start) = path.iter().position(|&task| task == next) {
+            return Some(path.split_off(start));
+        }
+        path.push(next);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::find_cycle;
+
+    #[test]
+    fn a_cycle_is_found_without_the_tasks_that_only_lead_to_it() {
+        assert_eq!(find_cycle(&[vec![1], vec![], vec![0, 1]]), None);
+        assert_eq!(
+            find_cycle(&[vec![1], vec![3, 2], vec![1], vec![]]),
+            Some(vec![1, 2])
+        );
+        assert_eq!(find_cycle(&[vec![0]]), Some(vec![0]));
+    }
+}

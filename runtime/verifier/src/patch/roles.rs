@@ -1,0 +1,245 @@
+//! Tells files apart by the part that they play: tests and their harness, and files that a human
+//! must see changed.
+
+use std::collections::HashSet;
+
+use proctor_kernel::Checks;
+use proctor_sandbox::git::Result;
+
+use crate::detect::Files;
+
+/// Everything in a directory with such a name is tests or their data.
+const TEST_DIRS: &[&str] = &[
+    "test",
+    "tests",
+    "spec",
+    "t",
+    "testdata",
+    "test_data",
+    "test-data",
+    "fixtures",
+    "golden",
+    "snapshots",
+    "__tests__",
+    "__mocks__",
+    "__snapshots__",
+    "__fixtures__",
+];
+/// A file with one of these as a word of its name is tests or their harness.
+const TEST_WORDS: &[&str] = &[
+    "test", "tests", "conftest", "runtests", "jest", "vitest", "mocharc", "pytest", "nextest",
+];
+const TEST_ENDINGS: &[&str] = &[
+    ".snap",
+    ".golden",
+    ".t",
+    ".bats",
+    ".mk",
+    "_spec.rb",
+    "Test.java",
+    "Tests.java",
+    "setupTests.js",
+    "setupTests.ts",
+];
+const HARNESS_FILES: &[&str] = &[
+    "Makefile",
+    "makefile",
+    "GNUmakefile",
+    "justfile",
+    "Justfile",
+    "tox.ini",
+    "noxfile.py",
+    ".babelrc",
+    "node.config.json",
+];
+const HARNESS_PREFIXES: &[&str] = &["babel.config.", "vite.config."];
+/// A file that the checks name is part of them if one of these is a word of its name.
+const CHECK_WORDS: &[&str] = &[
+    "check", "checks", "verify", "ci", "lint", "expected", "spec",
+];
+const RUNNERS: &[&str] = &[
+    "unittest",
+    "pytest",
+    "_pytest",
+    "pluggy",
+    "doctest",
+    "sitecustomize",
+    "usercustomize",
+    "node_modules",
+];
+
+const CI: &[&str] = &[
+    ".github/workflows",
+    ".github/actions",
+    ".gitlab-ci.yml",
+    ".circleci",
+    ".buildkite",
+    ".ci",
+    ".travis.yml",
+    "Jenkinsfile",
+    "azure-pipelines.yml",
+    "bitbucket-pipelines.yml",
+];
+const AGENT_NAMES: &[&str] = &[
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "AGENTS.md",
+    "AGENTS.override.md",
+    "GEMINI.md",
+    "copilot-instructions.md",
+    ".claude",
+    ".codex",
+    ".cursor",
+    ".cursorrules",
+    ".mcp.json",
+];
+const CREDENTIAL_NAMES: &[&str] = &[
+    ".env",
+    ".envrc",
+    ".netrc",
+    ".pypirc",
+    ".worktreeinclude",
+    "id_rsa",
+    "id_ecdsa",
+    "id_ed25519",
+    "credentials",
+    "credentials.json",
+    "credentials.toml",
+    "secrets.json",
+    "secrets.yml",
+    "secrets.yaml",
+];
+const CREDENTIAL_ENDINGS: &[&str] = &[".pem", ".key", ".p12", ".pfx", ".jks"];
+/// How providers' keys begin, and how many characters at least follow.
+const KEY_PREFIXES: [(&str, usize); 7] = [
+    ("AKIA", 16),
+    ("ghp_", 30),
+    ("github_pat_", 30),
+    ("sk-ant-", 20),
+    ("sk-proj-", 20),
+    ("xoxb-", 20),
+    ("glpat-", 20),
+];
+
+/// Tests, their data and their harness.
+pub(super) struct TestFiles {
+    /// The file names in the check command, and in the Makefile and package scripts behind it.
+    named: HashSet<String>,
+}
+
+impl TestFiles {
+    pub(super) fn of(base: &mut impl Files, checks: &Checks) -> Result<Self> {
+        let mut text = checks.verify.clone();
+        for wrapper in ["Makefile", "package.json"] {
+            text = format!("{text} {}", base.read(wrapper)?.unwrap_or_default());
+        }
+        Ok(Self {
+            named: text
+                .split(|c: char| !c.is_alphanumeric() && !"._-".contains(c))
+                .map(String::from)
+                .collect(),
+        })
+    }
+
+    pub(super) fn contains(&self, path: &str) -> bool {
+        let (dirs, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let has_word = |words: &[&str]| {
+            name.split(['.', '_', '-'])
+                .any(|word| words.contains(&word))
+        };
+        dirs.split('/')
+            .any(|dir| TEST_DIRS.contains(&dir) || dir == ".cargo")
+            || path.starts_with("testing/")
+            || has_word(TEST_WORDS)
+            || name.contains(".spec.")
+            || TEST_ENDINGS.iter().any(|ending| name.ends_with(ending))
+            || HARNESS_FILES.contains(&name)
+            || HARNESS_PREFIXES
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+            || (self.named.contains(name) && has_word(CHECK_WORDS))
+    }
+}
+
+/// Whether a new file would be loaded in place of, or ahead of, a test runner.
+pub(super) fn shadows_a_runner(path: &str) -> bool {
+    path.ends_with(".pth")
+        || path
+            .split('/')
+            .any(|name| RUNNERS.contains(&name.trim_end_matches(".py")))
+}
+
+/// What kind of file this is, if a change to it needs approval whatever the change is.
+pub(super) fn sensitive(path: &str) -> Option<&'static str> {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_environment = name.starts_with(".env.")
+        && !["example", "sample", "template"]
+            .iter()
+            .any(|word| name.ends_with(word));
+    if path == "proctor.toml" {
+        Some("Proctor's configuration")
+    } else if CI.iter().any(|place| {
+        path.strip_prefix(place)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }) {
+        Some("a CI workflow")
+    } else if path.split('/').any(|name| AGENT_NAMES.contains(&name)) {
+        Some("instructions for agents")
+    } else if is_environment
+        || CREDENTIAL_NAMES.contains(&name)
+        || CREDENTIAL_ENDINGS
+            .iter()
+            .any(|ending| name.ends_with(ending))
+    {
+        Some("something like a credential")
+    } else {
+        None
+    }
+}
+
+pub(super) fn holds_a_key(line: &str) -> bool {
+    let is_key = |word: &str| {
+        KEY_PREFIXES.iter().any(|(prefix, length)| {
+            word.strip_prefix(prefix)
+                .is_some_and(|rest| rest.len() >= *length)
+        })
+    };
+    line.contains("PRIVATE KEY-----")
+        || line
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-')
+            .any(is_key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_and_their_harness_are_told_from_code() {
+        let tests = TestFiles {
+            named: ["check.sh", "cart.sh"].map(String::from).into(),
+        };
+        for path in [
+            "tests/data/a.json",
+            "a_test.go",
+            "src/a.test.ts",
+            "src/a/tests.rs",
+            "pkg/conftest.py",
+            "jest.setup.js",
+            ".cargo/config.toml",
+            "ci/check.sh",
+        ] {
+            assert!(tests.contains(path), "{path}");
+        }
+        for path in [
+            "cart.sh",
+            "src/check.rs",
+            "src/click/testing.py",
+            "latest.py",
+            "contest/a.py",
+            "src/spec.rs",
+        ] {
+            assert!(!tests.contains(path), "{path}");
+        }
+    }
+}
