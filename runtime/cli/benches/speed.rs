@@ -12,12 +12,16 @@ use proctor_sandbox::confine::{Exit, Launcher};
 use proctor_sandbox::git::Repo;
 use proctor_sandbox::host::{Access, Host};
 use proctor_sandbox::workspace::{Command, Depot, Project, Recipe, Workspace};
-use proctor_testkit::{FIX, SAMPLE, World};
+use proctor_testkit::{SAMPLE, World};
 use tokio_util::sync::CancellationToken;
 
 const PROCTOR: &str = env!("CARGO_BIN_EXE_proctor");
 /// Each round times the plain recipe, a first run, this many more, and as many after a new commit.
 const WARM_RUNS: usize = 5;
+
+/// Each edit makes a new tree, so no result of the checks is reused.
+const EDIT_TEXT: &str = "echo 42 > answer; date +%N >> answer";
+const EDIT_RUST: &str = r#"sed -i "s|41 }|42 } // $(date +%N)\n|" src/lib.rs"#;
 
 const MANIFEST: &str = r#"
 [package]
@@ -50,21 +54,18 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let cases: [(&str, fn()); 4] = [
+    let cases: [(&str, fn()); 6] = [
         ("sandbox start", sandbox_start),
+        ("many tasks", many_tasks),
+        ("verdict", verdict),
         ("500 files", || {
-            compare(&many_files(500), FIX, "sh check.sh", 5)
+            compare(&many_files(500), EDIT_TEXT, "sh check.sh", 5)
         }),
         ("50,000 files", || {
-            compare(&many_files(50_000), FIX, "sh check.sh", 5)
+            compare(&many_files(50_000), EDIT_TEXT, "sh check.sh", 5)
         }),
         ("rust", || {
-            compare(
-                &rust_project(),
-                "sed -i s/41/42/ src/lib.rs",
-                "cargo test --workspace",
-                3,
-            )
+            compare(&rust_project(), EDIT_RUST, "cargo test --workspace", 3)
         }),
     ];
     for (name, case) in cases {
@@ -153,6 +154,74 @@ fn compare(world: &World, edit: &str, check: &str, rounds: usize) {
             plain / report(what, times)
         );
     }
+}
+
+/// Instant workers, each with a file of its own, on a project that unittest checks.
+fn many_tasks() {
+    for count in [16, 32, 160] {
+        let (mut times, mut integrations) = (Vec::new(), Vec::new());
+        for _ in 0..5 {
+            let world = python_project(0.0);
+            let task = |number| {
+                format!(
+                    "[[task]]\ngoal = 'Add {number}'\ncommand = 'echo {number} > note-{number}'\n"
+                )
+            };
+            world.write("home/tasks.toml", &(0..count).map(task).collect::<String>());
+            let started = Instant::now();
+            let run = world
+                .proctor(&["run", "--json", "--file=../tasks.toml"])
+                .exits(0);
+            times.push(started.elapsed());
+            integrations.push(run.json()["verifier_runs"]["integration"].to_string());
+        }
+        report(&format!("{count} tasks"), times);
+        println!("    integration runs: {}", integrations.join(", "));
+    }
+}
+
+/// A whole run of an honest change to a source file, beside one warm run of the checks.
+fn verdict() {
+    let world = python_project(2.0);
+    let (mut alone, mut judged) = (Vec::new(), Vec::new());
+    for _ in 0..6 {
+        let started = Instant::now();
+        world.sh("python3 -B -m unittest discover");
+        alone.push(started.elapsed());
+        let started = Instant::now();
+        world
+            .proctor(&[
+                "run",
+                "Note",
+                "--command",
+                "echo \"# $(date +%N)\" >> shop.py",
+            ])
+            .exits(0);
+        judged.push(started.elapsed());
+    }
+    let alone = report("the checks", alone);
+    println!(
+        "    {:.2}x the checks' time",
+        report("whole run", judged) / alone
+    );
+}
+
+/// 200 tests, which take `seconds` in all.
+fn python_project(seconds: f64) -> World {
+    let test = |number| {
+        format!(
+            "    def test_{number}(self):\n        time.sleep({})\n        self.assertEqual(shop.TOTAL, 42)\n",
+            seconds / 200.0
+        )
+    };
+    let tests = format!(
+        "import time, unittest, shop\nclass Shop(unittest.TestCase):\n{}",
+        (0..200).map(test).collect::<String>()
+    );
+    World::new(
+        PROCTOR,
+        &[("shop.py", "TOTAL = 42\n"), ("test_shop.py", &tests)],
+    )
 }
 
 /// From asking for a worker's sandbox, with all its mounts, to the exit of `true` in it.
