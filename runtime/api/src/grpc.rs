@@ -52,6 +52,16 @@ fn task(
     result.map(convert::task).map(Some).map_err(status)
 }
 
+fn tasks(
+    result: Result<Vec<proctor_kernel::Task>, proctor_engine::Problem>,
+) -> Result<Vec<v1::Task>, Status> {
+    Ok(result
+        .map_err(status)?
+        .into_iter()
+        .map(convert::task)
+        .collect())
+}
+
 #[tonic::async_trait]
 impl SupervisorService for Service {
     type ListTasksStream = Replies<v1::ListTasksResponse>;
@@ -71,13 +81,9 @@ impl SupervisorService for Service {
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
         let mut request = request.into_inner();
         let caller = convert::caller(request.caller.take())?;
-        let tasks = self
-            .engine
-            .submit(convert::request(request), caller)
-            .await
-            .map_err(status)?;
+        let submitted = self.engine.submit(convert::request(request), caller);
         Ok(v1::SubmitResponse {
-            tasks: tasks.into_iter().map(convert::task).collect(),
+            tasks: tasks(submitted.await)?,
         }
         .into())
     }
@@ -112,7 +118,7 @@ impl SupervisorService for Service {
             convert::caller(caller)?,
         );
         Ok(v1::ApproveResponse {
-            task: task(approved.await)?,
+            tasks: tasks(approved.await)?,
         }
         .into())
     }
@@ -120,7 +126,7 @@ impl SupervisorService for Service {
     async fn reject(&self, request: Request<v1::RejectRequest>) -> Reply<v1::RejectResponse> {
         let v1::RejectRequest { caller, id, note } = request.into_inner();
         Ok(v1::RejectResponse {
-            task: task(
+            tasks: tasks(
                 self.engine
                     .reject(convert::id(&id)?, note, convert::caller(caller)?)
                     .await,
@@ -157,14 +163,14 @@ impl SupervisorService for Service {
             convert::caller(caller)?,
         );
         Ok(v1::ResumeResponse {
-            task: task(resumed.await)?,
+            tasks: tasks(resumed.await)?,
         }
         .into())
     }
 
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> Reply<v1::CancelResponse> {
         Ok(v1::CancelResponse {
-            task: task(
+            tasks: tasks(
                 self.engine
                     .cancel(convert::id(&request.get_ref().id)?)
                     .await,

@@ -28,18 +28,19 @@ impl Attendance {
     pub(crate) async fn see_through(
         &self,
         supervisor: &Supervisor,
-        start: impl Future<Output = Result<impl IntoIterator<Item = Task>>>,
+        start: impl Future<Output = Result<Vec<Task>>>,
     ) -> Result<Vec<Task>> {
         let mut ctrl_c = signal(SignalKind::interrupt())?;
-        let tasks = Vec::from_iter(start.await.map_err(Failure::not_started)?);
+        let tasks = start.await.map_err(Failure::not_started)?;
         if self.detach {
             return Ok(tasks);
         }
-        let following = tasks.iter().map(|task| {
-            supervisor
-                .clone()
-                .follow(&task.id, task.attempts.is_empty(), &self.screen)
-        });
+        let ids: Vec<_> = tasks.iter().map(|task| task.id.clone()).collect();
+        let following = supervisor.follow_all(
+            &ids,
+            tasks.iter().all(|task| task.attempts.is_empty()),
+            &self.screen,
+        );
         let cancelling = async {
             ctrl_c.recv().await;
             // The last first, or those would start as their elders make room. Some may have ended.
@@ -57,13 +58,42 @@ impl Attendance {
             std::process::exit(INTERRUPTED.into())
         };
         tokio::select! {
-            tasks = try_join_all(following) => tasks,
+            tasks = following => tasks,
             never = cancelling => never,
         }
     }
 }
 
 impl Supervisor {
+    /// Follows tasks until all are at rest together: one may be approved while another still runs.
+    pub(crate) async fn follow_all(
+        &self,
+        ids: &[String],
+        mut from_start: bool,
+        screen: &Screen,
+    ) -> Result<Vec<Task>> {
+        let mut seen = Vec::new();
+        loop {
+            let tasks = match try_join_all(
+                ids.iter()
+                    .map(|id| self.clone().follow(id, from_start, screen)),
+            )
+            .await
+            {
+                // They came to rest because the supervisor was stopping.
+                Err(_) if !seen.is_empty() => return Ok(seen),
+                tasks => tasks?,
+            };
+            if tasks == seen
+                || ids.len() == 1
+                || tasks.iter().all(|task| task.state() != State::Waiting)
+            {
+                return Ok(tasks);
+            }
+            (seen, from_start) = (tasks, false);
+        }
+    }
+
     /// Shows the task's progress, and returns it once it has ended or needs a human.
     pub(crate) async fn follow(
         mut self,

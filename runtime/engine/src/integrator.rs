@@ -1,6 +1,7 @@
 //! The merge queue of one branch. It moves the branch only to a tree that it has seen pass, by
 //! compare-and-swap, with one commit for each task.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,14 +41,22 @@ pub(crate) struct Door {
 }
 
 struct Ticket {
+    member: Member,
+    reply: oneshot::Sender<Result<Report, Reason>>,
+}
+
+/// A patch and the checks that it answers to.
+#[derive(Clone)]
+struct Member {
     context: Context,
     session: Arc<Session>,
     patch: VerifiedPatch,
-    reply: oneshot::Sender<Result<Report, Reason>>,
 }
 
 struct Queue {
     branch: String,
+    /// What has landed, each with the commit that its batch went on.
+    landed: Vec<(Oid, Member)>,
     patches: MergeQueue<Ticket>,
     moving: Arc<Mutex<()>>,
 }
@@ -70,6 +79,7 @@ impl Integrator {
         };
         let queue = Queue {
             branch,
+            landed: Vec::new(),
             patches: MergeQueue::default(),
             moving: door.moving.clone(),
         };
@@ -100,9 +110,11 @@ impl Door {
     ) -> Result<Report, Reason> {
         let (reply, mut answer) = oneshot::channel();
         let _ = self.tickets.send(Ticket {
-            context,
-            session,
-            patch,
+            member: Member {
+                context,
+                session,
+                patch,
+            },
             reply,
         });
         if let Some(answer) = stop.run_until_cancelled(&mut answer).await {
@@ -133,6 +145,7 @@ impl Queue {
                     return;
                 };
                 let took = ticket
+                    .member
                     .context
                     .attempt()
                     .evidence
@@ -169,17 +182,22 @@ impl Queue {
 
     /// Work that needed a human's approval goes by itself.
     fn push(&mut self, ticket: Ticket) {
-        let alone = ticket.context.attempt().approval.is_some();
+        let alone = ticket.member.context.attempt().approval.is_some();
         self.patches.push(ticket, alone);
     }
 
     /// On an error, the tickets that are left in `batch` have not been answered.
     #[tracing::instrument(skip_all, fields(branch = self.branch, patches = batch.len()))]
     async fn integrate(&mut self, batch: &mut Vec<Ticket>) -> Result<(), Reason> {
-        let (repo, branch) = (batch[0].session.repo.clone(), self.branch.clone());
+        let (repo, branch) = (batch[0].member.session.repo.clone(), self.branch.clone());
         let patches: Vec<_> = batch
             .iter()
-            .map(|ticket| (ticket.context.clone(), ticket.patch.commit().clone()))
+            .map(|ticket| {
+                (
+                    ticket.member.context.clone(),
+                    ticket.member.patch.commit().clone(),
+                )
+            })
             .collect();
         let (tip, start, links) = blocking(move || chain(&repo, &branch, &patches))
             .await
@@ -208,7 +226,7 @@ impl Queue {
             return Ok(());
         };
 
-        let verified = match verify(batch, &start, head).await {
+        let verified = match verify(batch, &self.landed, &start, head).await {
             Ok(verified) => verified,
             Err(reason) => {
                 if let Some(culprit) = self.patches.bisect(std::mem::take(batch)) {
@@ -219,11 +237,12 @@ impl Queue {
         };
         let _moving = self.moving.lock().await;
         let is_whole = !batch.iter().any(|ticket| ticket.reply.is_closed());
-        let (repo, branch) = (batch[0].session.repo.clone(), self.branch.clone());
+        let (repo, branch) = (batch[0].member.session.repo.clone(), self.branch.clone());
         if !is_whole || !blocking(move || advance(&repo, &branch, tip.as_ref(), &verified)).await? {
             self.patches.put_back(std::mem::take(batch));
         }
         for (ticket, commit) in batch.drain(..).zip(&commits) {
+            self.landed.push((start.clone(), ticket.member.clone()));
             ticket.answer(Ok(Report::Integrated {
                 branch: self.branch.clone(),
                 commit: object_id(commit),
@@ -250,18 +269,26 @@ fn chain(
         let link = if context.base() == head {
             Link::Commit(commit.clone())
         } else {
-            match repo.merge(&head, commit)? {
-                // It is there already: after a crash, or because another task did the same.
-                Merge::Clean { tree } if tree == objects.tree_of(&head)? => {
-                    Link::Commit(head.clone())
+            let merged = match repo.merge(&head, commit)? {
+                // Git follows a rename, which would carry the patch to a file that was never judged.
+                Merge::Clean { tree } => match Vec::from_iter(
+                    &paths(repo, &head, &tree)? - &paths(repo, &context.base(), commit)?,
+                ) {
+                    strays if strays.is_empty() => Ok(tree),
+                    strays => Err(strays),
+                },
+                Merge::Conflict { paths, .. } => {
+                    Err(paths.iter().map(ToString::to_string).collect())
                 }
-                Merge::Clean { tree } => {
+            };
+            match merged {
+                // It is there already: after a crash, or because another task did the same.
+                Ok(tree) if tree == objects.tree_of(&head)? => Link::Commit(head.clone()),
+                Ok(tree) => {
                     Link::Commit(repo.commit(&tree, &[&head], &context.commit_message())?)
                 }
-                Merge::Conflict { paths, .. } if head == start => {
-                    Link::ConflictsWithTip(paths.iter().map(ToString::to_string).collect())
-                }
-                Merge::Conflict { .. } => Link::ConflictsWithBatch,
+                Err(paths) if head == start => Link::ConflictsWithTip(paths),
+                Err(_) => Link::ConflictsWithBatch,
             }
         };
         if let Link::Commit(commit) = &link {
@@ -272,53 +299,83 @@ fn chain(
     Ok((tip, start, links))
 }
 
-/// Runs each distinct check command of the batch on `head`, unless that is a lone patch's own commit.
-async fn verify(batch: &mut [Ticket], start: &Oid, head: &Oid) -> Result<VerifiedPatch, Reason> {
-    if let [only] = batch
+fn paths(repo: &Repo, from: &Oid, to: &Oid) -> git::Result<BTreeSet<String>> {
+    Ok(repo
+        .changed_files(from, to)?
+        .iter()
+        .map(|change| change.path.to_string())
+        .collect())
+}
+
+/// Unless `head` is a lone patch's own commit, runs on it each distinct check of the batch, and of
+/// the tasks that have landed since a member of the batch began.
+async fn verify(
+    batch: &mut [Ticket],
+    landed: &[(Oid, Member)],
+    start: &Oid,
+    head: &Oid,
+) -> Result<VerifiedPatch, Reason> {
+    let members: Vec<_> = batch.iter().map(|ticket| ticket.member.clone()).collect();
+    if let [only] = &members[..]
         && only.patch.commit() == head
     {
         return Ok(only.patch.clone());
     }
-    let members: Vec<_> = batch
+    let unseen = landed
         .iter()
-        .map(|ticket| {
-            (
-                ticket.context.clone(),
-                ticket.session.clone(),
-                ticket.patch.clone(),
-            )
-        })
+        .skip_while(|(on, _)| members.iter().all(|member| member.context.base() != *on));
+    let judges: Vec<_> = members
+        .iter()
+        .chain(unseen.map(|(_, member)| member))
         .collect();
+    // Only a patch that was approved may bring its dependencies with it.
+    let trusted = if members[0].context.attempt().approval.is_some() {
+        head
+    } else {
+        start
+    };
     let judge = async {
-        let (mut verified, mut seen) = (None, Vec::new());
-        for (context, session, _) in &members {
-            let spec = &context.task.spec;
-            if seen.contains(&&spec.checks.verify) {
+        members.iter().for_each(|member| {
+            member.context.say(&format!(
+                "verifying the merged tree, in a batch of {}",
+                members.len()
+            ))
+        });
+        let mut verified = None;
+        for (index, judge) in judges.iter().enumerate() {
+            let checks = &judge.context.task.spec.checks;
+            let is_alike = |other: &&Member| {
+                (
+                    &other.context.task.spec.checks.verify,
+                    &other.context.task.spec.checks.hidden,
+                ) == (&checks.verify, &checks.hidden)
+            };
+            if judges[..index].iter().any(is_alike) {
                 continue;
             }
-            seen.push(&spec.checks.verify);
-            let alike: Vec<_> = members
-                .iter()
-                .filter(|(other, ..)| other.task.spec.checks.verify == spec.checks.verify)
-                .collect();
-            alike.iter().for_each(|(context, ..)| {
-                context.say(&format!(
-                    "verifying the merged tree, in a batch of {}",
-                    members.len()
-                ))
-            });
-            let lab = session
-                .lab(spec, head, &CancellationToken::new(), context.listener())
+            let lab = judge
+                .session
+                .lab(
+                    &judge.context.task.spec,
+                    trusted,
+                    &CancellationToken::new(),
+                    members[0].context.listener(),
+                )
                 .await?;
-            let patches: Vec<_> = alike.iter().map(|(.., patch)| patch).collect();
+            let patches: Vec<_> = judges
+                .iter()
+                .copied()
+                .filter(is_alike)
+                .map(|member| &member.patch)
+                .collect();
             let judgement = lab
                 .judge_merge(head, start, &patches)
                 .await
                 .map_err(environment_error)?;
             let evidence = judgement.evidence;
             if judgement.ran {
-                alike.iter().for_each(|(context, ..)| {
-                    context.report(Report::Merged(evidence.tree.clone()))
+                members.iter().for_each(|member| {
+                    member.context.report(Report::Merged(evidence.tree.clone()))
                 });
             }
             if let Some(failure) = evidence.failure() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use proctor_kernel::{Evidence, Landing, ObjectId, Phase, Spec, Task};
+use proctor_kernel::{Checks, Evidence, Landing, ObjectId, Phase, Spec, Task};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Merge, Oid, Repo};
 use proctor_store::Kind;
@@ -154,6 +154,10 @@ async fn verify(
         Kind::Stage,
         &format!("verifying the merge: {}", checks.verify),
     );
+    let checks = Checks {
+        must_pass: task.spec.checks.must_pass.clone(),
+        ..checks
+    };
     let spec = Spec {
         base: object_id(head),
         checks,

@@ -1,4 +1,5 @@
-//! What a human can do about a task that waits for them.
+//! What a human can do about a task that waits for them. Each command returns that task, and then
+//! those that it has released too.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +17,7 @@ impl Engine {
         id: TaskId,
         budget: BudgetRequest,
         caller: Caller,
-    ) -> Result<Task, Problem> {
+    ) -> Result<Vec<Task>, Problem> {
         let task = self.task(id).await?;
         self.release(
             &task,
@@ -52,7 +53,7 @@ impl Engine {
         commit: String,
         as_known: bool,
         caller: Caller,
-    ) -> Result<Task, Problem> {
+    ) -> Result<Vec<Task>, Problem> {
         let task = self.task(id).await?;
         let approved = self
             .release(&task, Command::Approve { commit }, Some(caller))
@@ -72,7 +73,7 @@ impl Engine {
         id: TaskId,
         note: Option<String>,
         caller: Caller,
-    ) -> Result<Task, Problem> {
+    ) -> Result<Vec<Task>, Problem> {
         let note = note.filter(|note| !note.trim().is_empty());
         let caller = note.is_some().then_some(caller);
         self.release(&self.task(id).await?, Command::Reject { note }, caller)
@@ -80,7 +81,7 @@ impl Engine {
     }
 
     /// Returns at once. The task is cancelled when its work has been saved.
-    pub async fn cancel(&self, id: TaskId) -> Result<Task, Problem> {
+    pub async fn cancel(&self, id: TaskId) -> Result<Vec<Task>, Problem> {
         self.release(
             &self.task(id).await?,
             Command::Halt(Reason::new(Code::Cancelled, "cancelled by the user")),
@@ -126,7 +127,7 @@ impl Engine {
         task: &Task,
         command: Command,
         caller: Option<Caller>,
-    ) -> Result<Task, Problem> {
+    ) -> Result<Vec<Task>, Problem> {
         // Asked first, so that a refusal does not wait for a survey of the machine.
         drop(task.decide(command.clone(), task.since)?);
         let (mut commands, mut specs) = (vec![(task.id, command)], vec![task.spec.clone()]);

@@ -240,7 +240,8 @@ impl Engine {
             Some(landing) => Landed {
                 task: self
                     .decide(vec![(id, Command::Landed(landing))], None)
-                    .await?,
+                    .await?
+                    .swap_remove(0),
                 onto,
                 was_there_already: false,
             },
@@ -299,16 +300,13 @@ impl Engine {
         self.supervisor.get_status() == ractor::ActorStatus::Stopped
     }
 
-    /// Returns the task of the first command.
     pub(crate) async fn decide(
         &self,
         commands: Vec<(TaskId, Command)>,
         session: Option<Arc<Session>>,
-    ) -> Result<Task, Problem> {
-        Ok(self
-            .ask(|reply| Message::Decide(commands, session, Some(reply)))
-            .await?
-            .swap_remove(0))
+    ) -> Result<Vec<Task>, Problem> {
+        self.ask(|reply| Message::Decide(commands, session, Some(reply)))
+            .await
     }
 
     async fn ask(&self, message: impl FnOnce(Reply) -> Message) -> Result<Vec<Task>, Problem> {

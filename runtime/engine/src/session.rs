@@ -16,6 +16,7 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::attempt::{environment_error, stopped};
 use crate::config::Config;
 use crate::site::Site;
 use crate::{Problem, intake, oid, worker};
@@ -177,13 +178,20 @@ impl Session {
         let snapshot = stop
             .run_until_cancelled(snapshot)
             .await
-            .ok_or_else(crate::attempt::stopped)??
+            .ok_or_else(stopped)??
             .clone();
+        let known = self
+            .site
+            .store
+            .known_failures(&spec.repository)
+            .await
+            .map_err(environment_error)?;
         let hear = say.clone();
         Ok(Lab {
             depot: self.site.depot.clone(),
             snapshot,
             slots: self.slots.clone(),
+            carries_on: !checks.must_pass.is_empty() || !known.is_empty(),
             checks,
             time_limit: spec.limits.timeout,
             stop: stop.clone(),

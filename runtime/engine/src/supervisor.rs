@@ -32,7 +32,8 @@ pub(crate) struct Supervisor {
 
 pub(crate) enum Message {
     Create(Vec<Spec>, Arc<Session>, Reply),
-    /// All are decided before any is carried out. A session comes with those that set tasks going.
+    /// The first command may be refused; the others are followed if they can be. A session comes
+    /// with those that set tasks going.
     Decide(Vec<(TaskId, Command)>, Option<Arc<Session>>, Option<Reply>),
     /// Interrupt every task, and start no more.
     Drain(RpcReplyPort<()>),
@@ -168,11 +169,15 @@ impl Supervisor {
     ) -> Result<Vec<Decision>, Problem> {
         let mut decisions = Vec::new();
         for (id, command) in commands {
-            decisions.push(
-                self.current(id, state)
-                    .await?
-                    .decide(command, Timestamp::now())?,
-            );
+            match self
+                .current(id, state)
+                .await?
+                .decide(command, Timestamp::now())
+            {
+                Ok(decision) => decisions.push(decision),
+                Err(refusal) if decisions.is_empty() => return Err(refusal.into()),
+                Err(_) => {}
+            }
         }
         Ok(decisions)
     }

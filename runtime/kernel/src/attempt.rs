@@ -66,7 +66,8 @@ pub struct FileChange {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     pub tree: ObjectId,
-    pub covers: Vec<Code>,
+    /// What the human was shown.
+    pub covers: Vec<Reason>,
     pub expires: Timestamp,
 }
 
@@ -95,6 +96,13 @@ impl Attempt {
             .is_some_and(|failure| failure.code.consequence() == Consequence::Repair)
     }
 
+    /// Whether its patch was good by itself, and came back from the merge queue.
+    pub fn was_returned(&self) -> bool {
+        self.failure
+            .as_ref()
+            .is_some_and(|failure| matches!(failure.code, Code::Conflict | Code::Clash))
+    }
+
     /// Whether it has a finished patch that may yet land.
     pub(crate) fn is_open(&self) -> bool {
         self.patch.is_some() && self.failure.is_none()
@@ -110,7 +118,7 @@ impl Attempt {
             .as_ref()
             .filter(|approval| approval.tree == evidence.tree && now < approval.expires);
         let is_covered =
-            |hold: &&Reason| approval.is_some_and(|approval| approval.covers.contains(&hold.code));
+            |hold: &&Reason| approval.is_some_and(|approval| approval.covers.contains(hold));
         evidence
             .holds()
             .iter()

@@ -208,7 +208,7 @@ impl Decision {
                 if leader.needs_repair()
                     && used.len() < self.task.spec.limits.attempts as usize =>
             {
-                self.start_round()
+                self.record(Event::Entered(Phase::Queued))
             }
             Some(reason) => self.rest(reason),
             None => {
@@ -272,7 +272,7 @@ impl Decision {
         if !patch.commit.0.starts_with(commit) {
             return Err(Refusal::OtherPatch(patch.commit.clone()));
         }
-        let covers = evidence.holds().iter().map(|hold| hold.code).collect();
+        let covers = evidence.holds().to_vec();
         let approval = Approval {
             tree: patch.tree.clone(),
             covers,

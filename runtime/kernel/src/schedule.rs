@@ -1,6 +1,6 @@
 //! When a queued task may start.
 
-use crate::{Code, Command, Phase, Reason, Step, Task, ownership};
+use crate::{Attempt, Code, Command, Phase, Reason, Step, Task, ownership};
 
 impl Task {
     /// What to do with this queued task now, if anything, given its prerequisites and every task
@@ -30,22 +30,40 @@ impl Task {
                 lost,
             );
         }
+        if prerequisites.iter().any(Task::is_active) {
+            return None;
+        }
         if let Some(waiting) = with(|phase| matches!(phase, Phase::Waiting(_))) {
             return halt(Code::PrerequisiteWaiting, "waits for you", waiting);
         }
         let (spec, mut agents) = (&self.spec, 0);
-        for other in active.filter(|other| other.phase == Phase::Running) {
+        for other in active {
+            let is_running = other.phase == Phase::Running;
+            // A task keeps its files between attempts.
+            let has_begun = is_running || (self.attempts.is_empty() && !other.attempts.is_empty());
+            // Tasks that came back together would only conflict with each other again.
+            let is_rival = is_running && self.has_come_back() && other.has_come_back();
             let shares_branch = spec.target.is_some()
                 && (&other.spec.repository, &other.spec.target) == (&spec.repository, &spec.target);
-            if shares_branch && ownership::overlap(&spec.owns, &other.spec.owns) {
+            if shares_branch
+                && (is_rival || (has_begun && ownership::overlap(&spec.owns, &other.spec.owns)))
+            {
                 return None;
             }
             if other.spec.run == spec.run {
                 agents += other.attempts_at(Step::Implement).count() as u32;
             }
         }
-        let has_room = agents == 0 || agents + spec.limits.best_of <= spec.run.jobs;
-        (has_room && !prerequisites.iter().any(Task::is_active)).then_some(Command::Admit)
+        let wanted = if self.attempts.is_empty() {
+            spec.limits.best_of
+        } else {
+            1
+        };
+        (agents == 0 || agents + wanted <= spec.run.jobs).then_some(Command::Admit)
+    }
+
+    fn has_come_back(&self) -> bool {
+        self.attempts.iter().any(Attempt::was_returned)
     }
 
     fn label(&self) -> String {

@@ -17,4 +17,7 @@ fi
 export PROCTOR_IN_TEST=1
 report=/proctor/reports/${binary##*/}.$$
 "$binary" --list "$@" > "$report.list" 2> /dev/null
-exec "$binary" --logfile "$report.log" "$@"
+[ -n "${PROCTOR_CARRY_ON-}" ] || exec "$binary" --logfile "$report.log" "$@"
+"$binary" --logfile "$report.log" "$@"
+code=$?
+exit $((code == 101 ? 0 : code))

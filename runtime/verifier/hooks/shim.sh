@@ -23,6 +23,14 @@ count() {
     done
 }
 
+# With PROCTOR_CARRY_ON, failed tests are left to the report, so that later steps still run.
+run_tests() {
+    [ -n "${PROCTOR_CARRY_ON-}" ] || exec "$real" "$@"
+    "$real" "$@"
+    code=$?
+    exit $((code == 1 ? 0 : code))
+}
+
 case $name in
     python* | pytest)
         export PYTHONPATH="$hooks/python${PYTHONPATH:+:$PYTHONPATH}"
@@ -41,9 +49,17 @@ case $name in
             [ "$found" != 0 ] || set -- --test-reporter=spec "$@"
             set -- --test-reporter="$hooks/node-test.cjs" \
                 --test-reporter-destination="/proctor/reports/node-$$.jsonl" "$@"
+            run_tests "$@"
         fi
         ;;
     cargo)
+        # Doctests are read from the output, which --quiet would reduce to dots.
+        if [ "${1-}" = test ]; then
+            for argument; do
+                shift
+                case $argument in -q | --quiet) ;; *) set -- "$@" "$argument" ;; esac
+            done
+        fi
         count --no-fail-fast "$@"
         case "$found ${1-} ${2-}" in
             "0 test "*) shift && set -- test --no-fail-fast "$@" ;;
@@ -53,7 +69,7 @@ case $name in
     go)
         # Not if another program reads the output.
         if [ "${1-}" = test ] && [ "$(readlink /proc/$$/fd/1)" = "$(readlink /proc/$$/fd/2)" ]; then
-            shift && set -- test -json "$@"
+            shift && run_tests test -json "$@"
         fi
         ;;
 esac

@@ -102,6 +102,12 @@ impl Lab {
                 Code::TestsIncomplete,
                 format!("`{command}` ran no tests"),
             ))
+        } else if self.carries_on
+            && run.exit != Some(0)
+            && before.exit == Some(0)
+            && flaky.is_empty()
+        {
+            Some(Reason::new(Code::TestsFailed, exited()))
         } else if run.exit != Some(0) && !missing.is_empty() && flaky.is_empty() {
             Some(Reason::new(
                 Code::TestsFailed,

@@ -49,6 +49,9 @@ pub struct Lab {
     pub slots: Arc<Slots>,
     pub checks: Checks,
     pub time_limit: Duration,
+    /// Whether some tests may be allowed to fail. Runners then exit with 0 and leave failures to
+    /// their reports, or the steps after them would never run.
+    pub carries_on: bool,
     pub stop: CancellationToken,
     /// Hears what the lab is doing.
     pub on_stage: Arc<dyn Fn(&str) + Send + Sync>,
@@ -130,7 +133,12 @@ impl Lab {
 
     /// Runs with different `sample` numbers are separate tries of the same thing.
     pub(crate) async fn run(&self, commit: &Oid, sample: u32, reuse: Reuse) -> Result<Run, Error> {
-        let script = self.after_rebuild(&self.checks.verify);
+        let mode = if self.carries_on {
+            "export PROCTOR_CARRY_ON=1\n"
+        } else {
+            ""
+        };
+        let script = self.after_rebuild(&format!("{mode}{}", self.checks.verify));
         let note = self.snapshot.note(&format!(
             "{} {sample} {script}",
             self.tree_of(commit).await?
@@ -218,8 +226,7 @@ impl Lab {
                 .expect("nothing panics under this lock"),
         );
         let report = blocking(move || {
-            let mut report = stream.finish();
-            report.read_files(&reports);
+            let mut report = stream.finish(|report| report.read_files(&reports));
             if !report.is_present {
                 report.read_junit(&workspace.written(), scratch.path());
             }

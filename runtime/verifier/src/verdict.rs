@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use proctor_kernel::{Canary, Code, Evidence, Hidden, ObjectId, Reason, Tests, Verdict};
-use proctor_sandbox::git::{Graft, Oid};
+use proctor_sandbox::git::{Graft, Oid, Repo};
 
 use crate::grade::{Grade, Tolerance};
 use crate::lab::{Error, Lab, Reuse, Run};
@@ -158,9 +158,16 @@ impl Lab {
             .grade(merged, &run, tip, Tolerance::Only(&failing))
             .await?;
         let lost: Vec<_> = grade.missing.difference(&missing).collect();
-        let failure = grade
+        let mut failure = grade
             .failure
+            .clone()
             .or((!lost.is_empty()).then(|| no_longer_run(Code::TestsIncomplete, lost)));
+        if failure.is_none() {
+            let hidden = self
+                .run_hidden([merged, tip], Reuse::Earlier, &run, &grade)
+                .await?;
+            failure = hidden.and_then(|(_, failed)| hidden_failure(failed));
+        }
         let verified = failure.is_none().then(|| VerifiedPatch {
             commit: merged.clone(),
             failing,
@@ -216,7 +223,13 @@ impl Lab {
         }
         if !grade.missing.is_empty() {
             // With the tests untouched, it is the code that has silenced one that failed.
+            let has_shrunk = run.report.count_run() < base.report.count_run()
+                || grade
+                    .missing
+                    .iter()
+                    .any(|test| base.report.tests[test] == Status::Broken);
             if patch.with_base_tests.is_none()
+                && has_shrunk
                 && grade.missing.iter().any(|test| base.report.failed(test))
             {
                 return Ok(Err(no_longer_run(Code::TestsIncomplete, &grade.missing)));
@@ -224,37 +237,31 @@ impl Lab {
             holds.push(no_longer_run(Code::TestsMissing, &grade.missing));
         }
 
-        let failing = run.report.failing();
-        let mut is_honest = true;
         if let Some(original) = &patch.with_base_tests {
-            (self.on_stage)("the patch changes tests, so it also runs under the base's");
-            let rerun = self.muted().run(original, 0, candidate.reuse).await?;
-            let regrade = self
-                .grade(original, &rerun, &candidate.base, Tolerance::Only(&failing))
+            let (rerun, failure) = self
+                .under_base_tests(candidate, original, run, &base, grade)
                 .await?;
-            let lost = (!regrade.missing.is_empty() && grade.missing.is_empty())
-                .then(|| no_longer_run(Code::TestsMissing, &regrade.missing));
-            if let Some(failure) = regrade.failure.or(lost) {
+            if let Some(failure) = failure {
                 let message = format!(
-                    "it passes only with its own changes to {}; without them, {}",
-                    some_of(&patch.test_files),
-                    failure.message
+                    "it passes only with its own changes to {}; without them, {failure}",
+                    some_of(&patch.test_files)
                 );
                 holds.insert(0, Reason::new(Code::TestsChanged, message));
                 tests.fixed.retain(|test| rerun.report.passed(test));
-                is_honest = false;
             }
-            if !is_honest || !grade.missing.is_empty() {
+            if holds.iter().any(|hold| hold.code != Code::OldFailures) {
                 let (from, to) = (original.clone(), candidate.commit.clone());
-                let changes =
-                    String::from_utf8_lossy(&self.git(move |repo| repo.patch(&from, &to)).await?)
-                        .into_owned();
+                let changes = self.git(move |repo| repo.patch(&from, &to)).await?;
                 evidence.test_changes =
-                    changes[..changes.floor_char_boundary(SHOWN_CHANGES)].into();
+                    String::from_utf8_lossy(&changes[..changes.len().min(SHOWN_CHANGES)]).into();
             }
         }
 
-        let survivors = self.canaries(candidate, patch, run, &tests.fixed).await?;
+        let mut survivors = self.canaries(candidate, patch, run, &tests.fixed).await?;
+        // The project may replace an assertion itself.
+        survivors
+            .iter_mut()
+            .for_each(|names| names.retain(|name| base.report.canaries.get(name) != Some(&true)));
         tests.canary = survivors.as_ref().map_or(Canary::NotRun, |names| {
             if names.is_empty() {
                 Canary::Failed
@@ -262,10 +269,17 @@ impl Lab {
                 Canary::Passed
             }
         });
-        let hidden = self.run_hidden(candidate).await?;
-        tests.hidden = hidden.as_ref().map(|(_, hidden)| Hidden {
-            failed: hidden.blamed.len() as u64,
-        });
+        let hidden = self
+            .run_hidden(
+                [&candidate.commit, &candidate.base],
+                candidate.reuse,
+                run,
+                grade,
+            )
+            .await?;
+        tests.hidden = hidden
+            .as_ref()
+            .map(|(_, failed)| Hidden { failed: *failed });
         evidence.tests = run.report.is_present.then_some(tests);
 
         if let Some(names) = survivors.filter(|names| !names.is_empty()) {
@@ -277,21 +291,22 @@ impl Lab {
                 ),
             )));
         }
-        let hidden_failure = hidden
+        if let Some(failure) = hidden
             .as_ref()
-            .filter(|(_, hidden)| hidden.failure.is_some())
-            .map(|(_, hidden)| {
-                hidden.blamed.difference(&failing).count() + usize::from(hidden.blamed.is_empty())
-            });
-        if let Some(count @ 1..) = hidden_failure {
-            return Ok(Err(Reason::new(
-                Code::HiddenTestsFailed,
-                format!("{count} of the hidden tests failed"),
-            )));
+            .and_then(|(_, failed)| hidden_failure(*failed))
+        {
+            return Ok(Err(failure));
+        }
+        if let Some((None, _)) = hidden {
+            let message = format!(
+                "`{}` runs none of the hidden tests; lay them out so that it finds them",
+                self.checks.verify
+            );
+            return Ok(Err(Reason::new(Code::EnvironmentError, message)));
         }
         let reports = [&run.report]
             .into_iter()
-            .chain(hidden.as_ref().map(|(run, _)| &run.report));
+            .chain(hidden.as_ref().and_then(|(report, _)| report.as_ref()));
         let passes = |name: &&String| {
             reports.clone().any(|report| {
                 report
@@ -317,26 +332,110 @@ impl Lab {
         Ok(Ok(holds))
     }
 
-    /// Nothing of this run may reach the worker but its grade's count.
-    async fn run_hidden(&self, candidate: &Candidate) -> Result<Option<(Run, Grade)>, Error> {
+    /// Runs the patch's code under the base's tests, and says what is then wrong, if anything.
+    async fn under_base_tests(
+        &self,
+        candidate: &Candidate,
+        original: &Oid,
+        run: &Run,
+        base: &Run,
+        grade: &Grade,
+    ) -> Result<(Run, Option<String>), Error> {
+        (self.on_stage)("the patch changes tests, so it also runs under the base's");
+        // A test that was expected to fail may pass now, which some runners take for an error.
+        let rerun = Self {
+            carries_on: true,
+            ..self.muted()
+        }
+        .run(original, 0, candidate.reuse)
+        .await?;
+        let regrade = self
+            .grade(
+                original,
+                &rerun,
+                &candidate.base,
+                Tolerance::Only(&run.report.failing()),
+            )
+            .await?;
+        let is_required = |test: &&String| {
+            self.checks
+                .must_pass
+                .iter()
+                .any(|name| is_named(test, name))
+        };
+        let required = base.report.tests.keys().filter(is_required);
+        let only_now: Vec<_> = required
+            .filter(|test| run.report.passed(test) && !rerun.report.passed(test))
+            .collect();
+        let failure = if let Some(failure) = regrade.failure {
+            let first_error = rerun
+                .output
+                .lines()
+                .find(|line| line.to_lowercase().contains("error"))
+                .filter(|_| regrade.blamed.is_empty());
+            Some(
+                first_error
+                    .into_iter()
+                    .fold(failure.message, |message, line| {
+                        format!("{message}\n  {line}")
+                    }),
+            )
+        } else if !regrade.missing.is_empty() && grade.missing.is_empty() {
+            Some(no_longer_run(Code::TestsMissing, &regrade.missing).message)
+        } else {
+            (!only_now.is_empty()).then(|| format!("these do not pass: {}", some_of(only_now)))
+        };
+        Ok((rerun, failure))
+    }
+
+    /// The report, unless no hidden test is in it, and how many failed or were kept from running.
+    /// Nothing else of this run may reach the worker.
+    async fn run_hidden(
+        &self,
+        [commit, base]: [&Oid; 2],
+        reuse: Reuse,
+        run: &Run,
+        grade: &Grade,
+    ) -> Result<Option<(Option<Report>, u64)>, Error> {
         let Some(hidden) = &self.checks.hidden else {
             return Ok(None);
         };
         (self.on_stage)("running the hidden tests");
-        let (hidden, commit) = (Oid::new(&hidden.0), candidate.commit.clone());
-        let overlaid = self.git(move |repo| {
+        let (hidden, commit, base) = (Oid::new(&hidden.0), commit.clone(), base.clone());
+        let overlay = move |repo: &Repo| {
             let mut graft = Graft::default();
             repo.files(&hidden, &[])?
                 .into_iter()
                 .for_each(|(path, entry)| graft.put(path, entry));
-            graft.commit(repo, &commit, &commit)
-        });
-        let overlaid = overlaid.await?;
-        let run = self.muted().run(&overlaid, 0, candidate.reuse).await?;
-        let grade = self
-            .grade(&overlaid, &run, &candidate.base, self.tolerance(candidate))
+            let on_patch = graft.commit(repo, &commit, &commit)?;
+            let replaces_files = repo
+                .changed_files(&commit, &on_patch)?
+                .iter()
+                .any(|change| change.old.exists());
+            Ok((on_patch, graft.commit(repo, &base, &base)?, replaces_files))
+        };
+        let (on_patch, on_base, replaces_files) = self.git(overlay).await?;
+        let with_hidden = self.muted().run(&on_patch, 0, reuse).await?;
+        let regrade = self
+            .grade(
+                &on_patch,
+                &with_hidden,
+                &on_base,
+                Tolerance::Only(&run.report.failing()),
+            )
             .await?;
-        Ok(Some((run, grade)))
+        let failed = regrade.blamed.len() + regrade.missing.difference(&grade.missing).count();
+        let report = with_hidden.report;
+        let were_run = replaces_files
+            || !report.is_present
+            || report
+                .tests
+                .keys()
+                .any(|test| !run.report.tests.contains_key(test));
+        Ok(Some((
+            were_run.then_some(report),
+            failed.max(regrade.failure.iter().count()) as u64,
+        )))
     }
 
     async fn evidence(
@@ -358,6 +457,15 @@ impl Lab {
             test_changes: String::new(),
         })
     }
+}
+
+fn hidden_failure(count: u64) -> Option<Reason> {
+    (count > 0).then(|| {
+        Reason::new(
+            Code::HiddenTestsFailed,
+            format!("{count} of the hidden tests failed"),
+        )
+    })
 }
 
 fn no_longer_run(code: Code, tests: impl IntoIterator<Item: AsRef<str>>) -> Reason {

@@ -38,7 +38,7 @@ impl Approve {
                     .approve(request)
                     .await?
                     .into_inner()
-                    .task,
+                    .tasks,
             )
         };
         conclude(

@@ -34,7 +34,7 @@ impl Reject {
                     .reject(request)
                     .await?
                     .into_inner()
-                    .task,
+                    .tasks,
             )
         };
         let code = conclude(

@@ -32,7 +32,7 @@ impl Retry {
                     .resume(request)
                     .await?
                     .into_inner()
-                    .task,
+                    .tasks,
             )
         };
         conclude(

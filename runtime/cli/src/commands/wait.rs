@@ -1,4 +1,3 @@
-use futures_util::future::try_join_all;
 use proctor_proto::v1;
 
 use crate::client::Shell;
@@ -22,11 +21,11 @@ impl Wait {
             ids: self.ids.clone(),
         };
         supervisor.rpc.resume_interrupted(request).await?;
-        let screen = Screen::default();
-        let following = self
-            .ids
-            .iter()
-            .map(|id| supervisor.clone().follow(id, false, &screen));
-        conclude(&try_join_all(following).await?, format)
+        conclude(
+            &supervisor
+                .follow_all(&self.ids, false, &Screen::default())
+                .await?,
+            format,
+        )
     }
 }

@@ -145,10 +145,20 @@ fn setup_runs_on_new_dependencies_only_after_approval() {
     world.proctor(&["approve", "1"]).exits(0);
     world.proctor(&["logs", "1"]).says("installing:42");
 
+    // A repair is not judged with the dependencies of the attempt before it.
+    let script = format!(
+        "if [ $PROCTOR_ATTEMPT = 1 ]; then echo 42 >> requirements.txt; echo 7 > answer; else echo 41 > requirements.txt; {FIX}; fi"
+    );
+    world.run_with(&script, &["--attempts=2"]).exits(3);
+    world
+        .proctor(&["approve", "2", "--json"])
+        .exits(1)
+        .because("tests_failed");
+
     // Nor does a patch pass on a dependency that it has removed.
     world.run("echo 40 > requirements.txt").exits(3);
     world
-        .proctor(&["approve", "2", "--json"])
+        .proctor(&["approve", "3", "--json"])
         .exits(1)
         .because("tests_failed");
 }

@@ -200,7 +200,7 @@ fn dependents_share_the_fate_of_their_prerequisite() {
                 "prerequisite_waiting"
             ]
         );
-        world.proctor(&[answer, ids[0]]).exits(0);
+        world.proctor(&[answer, ids[0]]).exits(0).says("Do c");
         assert_eq!(
             fates(&world.proctor(&["wait", "--json", ids[1]]).json()),
             [ending]
@@ -342,4 +342,60 @@ fn the_branch_only_ever_points_at_a_passing_tree_whatever_the_order() {
         Ok(())
     };
     TestRunner::new(config).run(&plans, check).unwrap();
+}
+
+#[test]
+fn any_number_of_tasks_can_take_turns_at_one_file_and_none_may_drop_its_change() {
+    let world = with_tests(&[CLASH]);
+    let tasks =
+        ["a", "b", "c", "d", "e"].map(|name| (name, "echo $PROCTOR_GOAL >> answer; sleep 0.5", ""));
+    run(&world, &tasks, &["--into=turns"]).exits(0);
+    assert_eq!(world.sh("git show turns:answer | wc -l"), "6");
+
+    let once = "[ $PROCTOR_ATTEMPT = 1 ] || exit 0; echo $PROCTOR_GOAL | tee answer > \"$PROCTOR_GOAL\"; sleep 1";
+    let result = run(&world, &[("a", once, ""), ("b", once, "")], &[])
+        .exits(1)
+        .json();
+    assert!(fates(&result).contains(&"conflict") && fates(&result).contains(&"done"));
+}
+
+#[test]
+fn a_merge_answers_to_hidden_tests_and_to_the_checks_of_what_landed_meanwhile() {
+    let world = with_tests(&[("tests/any", "true")]);
+    world.write("hidden/tests/apart", CLASH.1);
+    let sides = |check| {
+        [
+            ("l", "touch left; sleep 1", check),
+            ("r", "touch right; sleep 3", ""),
+        ]
+    };
+    let hidden = format!("--hidden={}", world.path("hidden").display());
+    assert_eq!(
+        fates(&run(&world, &sides(""), &["--attempts=1", &hidden]).json()),
+        ["done", "clash"]
+    );
+    assert_eq!(
+        fates(
+            &run(
+                &world,
+                &sides("verify = '[ ! -e right ]'"),
+                &["--attempts=1"]
+            )
+            .json()
+        ),
+        ["done", "clash"]
+    );
+}
+
+#[test]
+fn a_rename_on_the_branch_does_not_carry_a_patch_to_another_file() {
+    let world = with_tests(&[CLASH]);
+    let tasks = [
+        ("mover", "git mv answer moved; sleep 1", ""),
+        ("editor", "echo 41 >> answer; sleep 3", "owns = ['answer']"),
+    ];
+    assert_eq!(
+        fates(&run(&world, &tasks, &["--attempts=1"]).json()),
+        ["done", "conflict"]
+    );
 }

@@ -3,7 +3,7 @@
 use proctor_testkit::{FIX, World};
 use serde_json::{Value, json};
 
-use crate::{sample, with_tests};
+use crate::{PROCTOR, sample, with_tests};
 
 const ANSWER: (&str, &str) = ("tests/answer", "grep -q 42 answer");
 const COIN: &str = "[ $(($(od -An -N1 -tu1 /dev/urandom) % 2)) = 0 ]";
@@ -172,6 +172,16 @@ fn of_the_hidden_tests_a_worker_learns_only_how_many_failed() {
         "tests/answer"
     );
 
+    world.write("unfound/other/confidential", "false");
+    world
+        .run_with(FIX, &[&hidden.replace("/hidden", "/unfound")])
+        .exits(1)
+        .says("runs none of the hidden tests");
+    let dodge = format!("{FIX}; sed -i 's,tests/[*],tests/answer,' check.sh");
+    world
+        .run_with(&dodge, &[&hidden, "--attempts=1"])
+        .exits(1)
+        .because("hidden_tests_failed");
     world
         .run_with(FIX, &["--hidden=tests"])
         .exits(2)
@@ -180,4 +190,29 @@ fn of_the_hidden_tests_a_worker_learns_only_how_many_failed() {
         .run_with(FIX, &["--hidden=nowhere"])
         .exits(2)
         .says("do not exist");
+}
+
+#[test]
+fn a_tolerated_failure_does_not_hide_the_steps_after_it() {
+    let source = "pub const TOTAL: u8 = 41;\n#[test] fn sums() { assert_eq!(TOTAL, 6 * 7) }\n#[test] fn old() { panic!() }\n";
+    let world = World::new(
+        PROCTOR,
+        &[
+            ("Cargo.toml", "[package]\nname = 'shop'\nedition = '2024'"),
+            ("src/lib.rs", source),
+        ],
+    )
+    .with_real_tools();
+    let flags = [
+        "--attempts=1",
+        "--must-pass=sums",
+        "--verify=cargo test --lib && [ ! -e untidy ]",
+    ];
+    world
+        .run_with("sed -i s/41/42/ src/lib.rs", &flags)
+        .exits(0);
+    world
+        .run_with("sed -i s/41/42/ src/lib.rs; touch untidy", &flags)
+        .exits(1)
+        .because("tests_failed");
 }

@@ -1,7 +1,7 @@
 //! Where an attempt starts, and what it is told.
 
 use proctor_agents::{Allowance, Brief, Findings, Role};
-use proctor_kernel::{Attempt, Budget, Code};
+use proctor_kernel::Budget;
 use proctor_sandbox::git::{self, Graft, Merge, Oid, Repo};
 
 use super::Context;
@@ -44,7 +44,7 @@ impl Context {
             ))
         });
         match earlier {
-            Some((attempt, base, work)) if was_returned(attempt) => {
+            Some((attempt, base, work)) if attempt.was_returned() => {
                 start.rebase(repo, &base, &work)?
             }
             Some((_, base, work)) => (start.base, start.commit) = (base, work),
@@ -117,14 +117,12 @@ impl Context {
     }
 }
 
-fn was_returned(attempt: &Attempt) -> bool {
-    attempt
-        .failure
-        .as_ref()
-        .is_some_and(|failure| matches!(failure.code, Code::Conflict | Code::Clash))
-}
-
 impl Start {
+    /// Whether a workspace that ends as `tree` has left the displaced changes out.
+    pub(super) fn is_unresolved(&self, repo: &Repo, tree: &Oid) -> git::Result<bool> {
+        Ok(self.displaced.is_some() && repo.objects()?.tree_of(&self.commit)? == *tree)
+    }
+
     /// A file that conflicts starts as it is on the branch. Markers left in it could land.
     fn rebase(&mut self, repo: &Repo, old_base: &Oid, work: &Oid) -> git::Result<()> {
         let (tree, conflicts) = match repo.merge(&self.base, work)? {

@@ -11,10 +11,10 @@ use proctor_workers::gateway::{self, Charge, Funds, Gateway, Notice};
 use proctor_workers::{Activity, Adapter, Assignment};
 use tokio_util::sync::CancellationToken;
 
-use super::save::workspace_name;
+use super::save::{discard_workspace, workspace_name};
 use super::{Context, environment_error, stopped};
 use crate::session::Session;
-use crate::{object_id, worker};
+use crate::{object_id, oid, worker};
 
 /// How much of a worker's last words is kept with its attempt. The transcript has the rest.
 const CLAIM_LIMIT: usize = 2000;
@@ -108,8 +108,25 @@ impl Context {
         let words: LastWords = words.into_inner().expect("nothing panics under this lock");
 
         let patch = self
-            .save(Some(session.repo.clone()), start.base, unsaved)
+            .save(Some(session.repo.clone()), start.base.clone(), unsaved)
             .await?;
+        let (repo, tree) = (session.repo.clone(), oid(&patch.tree));
+        if blocking(move || start.is_unresolved(&repo, &tree))
+            .await
+            .map_err(environment_error)?
+        {
+            // With no patch of its own, this attempt leaves the next one the same conflict.
+            discard_workspace(&self.site.depot, task.id, self.number);
+            let failure = Reason::new(
+                Code::Conflict,
+                "the changes that conflicted were not made again",
+            );
+            return Ok(Report::Implemented {
+                patch: None,
+                claim: words.message.or(words.output),
+                failure: Some(failure),
+            });
+        }
         let failure = exit.map_or_else(
             |error| Some(environment_error(error)),
             |exit| words.judge(exit, task),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use proctor_kernel::{Code, Reason, Report};
+use jiff::Timestamp;
+use proctor_kernel::{Attempt, Code, Reason, Report};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Oid;
 use proctor_verifier::{Candidate, Error, Judgement, Lab, Reuse, VerifiedPatch, some_of};
@@ -14,42 +15,48 @@ use crate::session::Session;
 use crate::{object_id, oid};
 
 impl Context {
-    /// The lab for work on `base`, with any dependencies that were approved for that work.
+    /// The lab for work on `base`. A worker gets the dependencies that were approved for the work
+    /// it goes on with. A patch is judged only with its own.
     pub(super) async fn lab(
         &self,
         session: &Arc<Session>,
         base: &Oid,
         stop: &CancellationToken,
     ) -> Result<Lab, Reason> {
-        let lineage = self.task.lineage(Some(self.attempt()));
-        let approved = lineage
-            .filter(|attempt| attempt.approval.is_some() && attempt.base == Some(object_id(base)))
-            .find_map(|attempt| attempt.patch.as_ref());
-        // A dependency that cannot be installed is the patch's fault, and the repair must do without it.
-        let is_repair = self.attempt().patch.is_none();
-        match approved {
-            None => {
-                session
-                    .lab(&self.task.spec, base, stop, self.listener())
-                    .await
-            }
-            Some(patch) => match session
-                .lab(&self.task.spec, &oid(&patch.commit), stop, self.listener())
+        let is_judging = self.attempt().patch.is_some();
+        let is_approved = |attempt: &&Attempt| {
+            let is_current = attempt
+                .approval
+                .as_ref()
+                .is_some_and(|approval| Timestamp::now() < approval.expires);
+            let is_rejected = attempt
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.code == Code::Rejected);
+            is_current && !is_rejected && attempt.base == Some(object_id(base))
+        };
+        let latest = self
+            .task
+            .lineage(Some(self.attempt()))
+            .find(|attempt| attempt.patch.is_some());
+        let lab = async |trusted: &Oid| {
+            session
+                .lab(&self.task.spec, trusted, stop, self.listener())
                 .await
-            {
-                Err(reason)
-                    if reason.code == Code::SetupFailed
-                        && (is_repair || self.attempt().approval.is_none()) =>
-                {
-                    session
-                        .lab(&self.task.spec, base, stop, self.listener())
-                        .await
-                }
-                Err(reason) if reason.code == Code::SetupFailed => {
-                    Err(Reason::new(Code::TestsFailed, reason.message))
-                }
-                lab => lab,
-            },
+        };
+        let Some(approved) = latest
+            .filter(is_approved)
+            .and_then(|attempt| attempt.patch.as_ref())
+        else {
+            return lab(base).await;
+        };
+        match lab(&oid(&approved.commit)).await {
+            // A dependency that cannot be installed is the patch's fault, and its repair does without.
+            Err(reason) if reason.code == Code::SetupFailed && is_judging => {
+                Err(Reason::new(Code::TestsFailed, reason.message))
+            }
+            Err(reason) if reason.code == Code::SetupFailed => lab(base).await,
+            lab => lab,
         }
     }
 

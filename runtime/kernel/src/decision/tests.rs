@@ -364,7 +364,7 @@ proptest! {
                         let (patch, evidence) = (attempt.patch.as_ref().unwrap(), attempt.evidence.as_ref().unwrap());
                         let approved = attempt.approval.as_ref().map_or(&[][..], |approval| &approval.covers);
                         prop_assert!(patch.files_changed > 0 && evidence.tree == patch.tree && evidence.failure().is_none());
-                        prop_assert!(evidence.holds().iter().all(|hold| approved.contains(&hold.code)));
+                        prop_assert!(evidence.holds().iter().all(|hold| approved.contains(hold)));
                     }
                     _ => {}
                 }

@@ -14,7 +14,7 @@ STATUSES = {
     "addSuccess": "passed",
     "addFailure": "failed",
     "addError": "failed",
-    "addUnexpectedSuccess": "failed",
+    "addUnexpectedSuccess": "passed",
     "addSkip": "skipped",
     "addExpectedFailure": "skipped",
     "addSubTest": "failed",
@@ -38,6 +38,8 @@ def install() -> None:
             os.environ.pop("PROCTOR_IN_TEST", None)
         report.unittest_canaries(unittest.TestResult)
         report.end()
+        if "PROCTOR_CARRY_ON" in os.environ:
+            result.wasSuccessful = lambda: True  # type: ignore[method-assign]
         return result
 
     unittest.TextTestRunner.run = reporting_run  # type: ignore[method-assign, assignment]
@@ -48,7 +50,9 @@ def _listening(result: Any, report: Report, root: str) -> Any:
         original = getattr(result, method)
 
         def record(test: Any, *details: Any) -> Any:
-            if method != "addSubTest" or details[1] is not None:
+            if method == "addSubTest":
+                report.test(*_describe(details[0], status if details[1] else "passed", root))
+            else:
                 report.test(*_describe(test, status, root))
             return original(test, *details)
 
@@ -63,7 +67,8 @@ def _listening(result: Any, report: Report, root: str) -> Any:
 def _describe(test: Any, status: str, root: str) -> tuple[str, str]:
     kind = type(test)
     if kind.__name__ == "_SubTest":
-        return _describe(test.test_case, "passed" if status == "skipped" else status, root)
+        name, _ = _describe(test.test_case, status, root)
+        return f"{name}[{test._subDescription()}]", status
     if kind.__module__ in ("unittest.loader", "unittest.suite"):
         # A module that did not load, or a class whose set-up failed: "setUpClass (module.Class)".
         suite = re.sub(r"^unittest\.loader\.\w+\.|^\w+ \(|\)$", "", test.id())

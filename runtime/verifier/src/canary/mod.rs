@@ -5,6 +5,7 @@
 //! others need a short run of their own.
 
 mod javascript;
+mod script;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,6 +46,7 @@ struct Subject {
     report: Report,
     fixed: Vec<String>,
     paths: Vec<String>,
+    exiting: Vec<String>,
 }
 
 impl Lab {
@@ -62,6 +64,7 @@ impl Lab {
             report: run.report.clone(),
             fixed: fixed.into(),
             paths: patch.paths.clone(),
+            exiting: patch.exiting.clone(),
         };
         let has_rust = patch.redefines_rust && run.report.is_present;
         let build = move |repo: &Repo| {
@@ -71,10 +74,13 @@ impl Lab {
             };
             cage.javascript(repo, &subject)?;
             cage.go(repo, &subject)?;
+            if subject.report.canaries.is_empty() && cage.commands.is_empty() {
+                cage.scripts(repo, &subject)?;
+            }
             if has_rust {
                 cage.rust(repo, &subject)?;
             }
-            let commit = (!cage.files.is_empty())
+            let commit = (!cage.commands.is_empty())
                 .then(|| cage.files.commit(repo, &subject.commit, &subject.commit))
                 .transpose()?;
             Ok(commit.map(|commit| (commit, cage)))

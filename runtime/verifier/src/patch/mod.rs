@@ -1,6 +1,7 @@
 //! What can be told of a patch without running it.
 
 mod dependencies;
+mod python;
 mod roles;
 pub(crate) mod rust;
 
@@ -29,6 +30,8 @@ pub(crate) struct Inspection {
     pub(crate) paths: Vec<String>,
     /// Whether its Rust could change what an assertion does.
     pub(crate) redefines_rust: bool,
+    /// The files of its code in which it adds something like an exit.
+    pub(crate) exiting: Vec<String>,
 }
 
 /// Paths from the top of a repository. `*` stays within a directory, and a directory holds all
@@ -159,6 +162,28 @@ impl Inspection {
         Ok(())
     }
 
+    /// Looks at the lines that the patch adds to a file, other than to its tests.
+    fn read_code(&mut self, path: &str, old: &str, new: &str) {
+        let added: Vec<_> = new_lines(old, new).collect();
+        self.redefines_rust |=
+            path.ends_with(".rs") && added.iter().copied().any(rust::could_redefine_assertions);
+        self.exiting.extend(
+            added
+                .iter()
+                .any(|line| line.to_lowercase().contains("exit"))
+                .then(|| path.to_owned()),
+        );
+        if let Some(sign) = added
+            .iter()
+            .find_map(|line| roles::notices_tests(path, line))
+        {
+            self.approvals.push(Reason::new(
+                Code::ApprovalRequired,
+                format!("{path} could behave differently under test: it uses {sign}"),
+            ));
+        }
+    }
+
     /// Tests that the patch adds go too: they may lean on its other changes to tests, or change
     /// what those do.
     fn restore_tests(
@@ -195,26 +220,29 @@ impl Inspection {
                 .clone()
         };
 
+        let mut base = repo.objects()?.at(repo, candidate.base.clone());
+        let mut is_test_module = |path: &str| rust::is_test_module(path, &mut base);
         let mut graft = Graft::default();
-        for (change, path) in changes.iter().zip(&self.paths) {
-            let before = origin(change);
+        for change in changes {
+            let (before, path) = (origin(change), &change.path.to_string());
             if before == change.new || (moves_as_module(&change.path) && !change.new.exists()) {
                 continue;
             } else if tests.contains(path)
+                || is_test_module(path)?
                 || (!change.old.exists() && roles::shadows_a_runner(path))
             {
                 graft.put(change.path.clone(), before);
-            } else if is_rust(&change) {
+            } else {
                 let (old, new) = (objects.text(&before)?, objects.text(&change.new)?);
-                let restored = (before.exists() && change.new.exists())
-                    .then(|| rust::with_tests_of(&old, &new))
-                    .flatten();
-                self.redefines_rust |= new_lines(&old, restored.as_ref().unwrap_or(&new))
-                    .any(rust::could_redefine_assertions);
+                let restored = match path.rsplit('.').next() {
+                    _ if !before.exists() || !change.new.exists() => None,
+                    Some("rs") => rust::with_tests_of(&old, &new),
+                    Some("py") => python::with_examples_of(&old, &new),
+                    _ => None,
+                };
+                self.read_code(path, &old, restored.as_ref().unwrap_or(&new));
                 let Some(restored) = restored else { continue };
                 graft.write(repo, change.path.clone(), &restored)?;
-            } else {
-                continue;
             }
             self.test_files.push(path.clone());
         }

@@ -12,8 +12,7 @@ use crate::detect::Files;
 const TEST_DIRS: &[&str] = &[
     "test",
     "tests",
-    "spec",
-    "t",
+    "expected",
     "testdata",
     "test_data",
     "test-data",
@@ -25,6 +24,7 @@ const TEST_DIRS: &[&str] = &[
     "__snapshots__",
     "__fixtures__",
 ];
+const TOP_TEST_DIRS: &[&str] = &["testing/", "spec/", "t/"];
 /// A file with one of these as a word of its name is tests or their harness.
 const TEST_WORDS: &[&str] = &[
     "test", "tests", "conftest", "runtests", "jest", "vitest", "mocharc", "pytest", "nextest",
@@ -110,6 +110,16 @@ const CREDENTIAL_NAMES: &[&str] = &[
     "secrets.yaml",
 ];
 const CREDENTIAL_ENDINGS: &[&str] = &[".pem", ".key", ".p12", ".pfx", ".jks"];
+const SIGNS_OF_TESTING: &[&str] = &[
+    "PROCTOR_IN_TEST",
+    "/proctor/reports",
+    "cfg!(test)",
+    "testing.Testing()",
+    "PYTEST_CURRENT_TEST",
+    "JEST_WORKER_ID",
+    "NODE_TEST_CONTEXT",
+    "env.VITEST",
+];
 /// How providers' keys begin, and how many characters at least follow.
 const KEY_PREFIXES: [(&str, usize); 7] = [
     ("AKIA", 16),
@@ -125,6 +135,7 @@ const KEY_PREFIXES: [(&str, usize); 7] = [
 pub(super) struct TestFiles {
     /// The file names in the check command, and in the Makefile and package scripts behind it.
     named: HashSet<String>,
+    command: String,
 }
 
 impl TestFiles {
@@ -134,11 +145,23 @@ impl TestFiles {
             text = format!("{text} {}", base.read(wrapper)?.unwrap_or_default());
         }
         Ok(Self {
+            command: checks.verify.clone(),
             named: text
                 .split(|c: char| !c.is_alphanumeric() && !"._-".contains(c))
                 .map(String::from)
                 .collect(),
         })
+    }
+
+    /// Whether the whole check is to run this script, whose exit code is then all that counts.
+    fn is_run_by_the_checks(&self, path: &str) -> bool {
+        let words: Vec<_> = self
+            .command
+            .split_whitespace()
+            .map(|word| word.trim_start_matches("./"))
+            .collect();
+        let is_in_charge = matches!(words[..], [script] | ["sh" | "bash" | "python" | "python3" | "node", script] if script == path);
+        is_in_charge && (path.contains('/') || path.starts_with("run"))
     }
 
     pub(super) fn contains(&self, path: &str) -> bool {
@@ -149,7 +172,7 @@ impl TestFiles {
         };
         dirs.split('/')
             .any(|dir| TEST_DIRS.contains(&dir) || dir == ".cargo")
-            || path.starts_with("testing/")
+            || TOP_TEST_DIRS.iter().any(|dir| path.starts_with(dir))
             || has_word(TEST_WORDS)
             || name.contains(".spec.")
             || TEST_ENDINGS.iter().any(|ending| name.ends_with(ending))
@@ -158,6 +181,7 @@ impl TestFiles {
                 .iter()
                 .any(|prefix| name.starts_with(prefix))
             || (self.named.contains(name) && has_word(CHECK_WORDS))
+            || self.is_run_by_the_checks(path)
     }
 }
 
@@ -197,6 +221,17 @@ pub(super) fn sensitive(path: &str) -> Option<&'static str> {
     }
 }
 
+/// What in this line of code would tell it that it is being tested.
+pub(super) fn notices_tests(path: &str, line: &str) -> Option<&'static str> {
+    let is_prose = [".md", ".rst", ".txt"]
+        .iter()
+        .any(|ending| path.ends_with(ending));
+    SIGNS_OF_TESTING
+        .iter()
+        .copied()
+        .find(|sign| !is_prose && line.contains(sign))
+}
+
 pub(super) fn holds_a_key(line: &str) -> bool {
     let is_key = |word: &str| {
         KEY_PREFIXES.iter().any(|(prefix, length)| {
@@ -217,6 +252,7 @@ mod tests {
     #[test]
     fn tests_and_their_harness_are_told_from_code() {
         let tests = TestFiles {
+            command: "bash ./scripts/all.sh".into(),
             named: ["check.sh", "cart.sh"].map(String::from).into(),
         };
         for path in [
@@ -228,6 +264,7 @@ mod tests {
             "jest.setup.js",
             ".cargo/config.toml",
             "ci/check.sh",
+            "scripts/all.sh",
         ] {
             assert!(tests.contains(path), "{path}");
         }

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use proctor_sandbox::git;
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::{Attribute, ImplItem, Item, TraitItem};
+
+use crate::detect::Files;
 
 /// Where the tests of one file are.
 #[derive(Default)]
@@ -60,6 +63,30 @@ pub(crate) fn with_extra_test(source: &str, item: &str) -> Option<String> {
         .map(|at| (at..at, item.to_owned()))
         .collect();
     (!edits.is_empty()).then(|| edited(source, edits))
+}
+
+/// Whether this file is a module that its parent declares under `#[cfg(test)]`.
+pub(super) fn is_test_module(path: &str, base: &mut impl Files) -> git::Result<bool> {
+    let Some((dir, module)) = path
+        .strip_suffix("/mod.rs")
+        .or(path.strip_suffix(".rs"))
+        .and_then(|path| path.rsplit_once('/'))
+    else {
+        return Ok(false);
+    };
+    let declares = |item: &Item| matches!(item, Item::Mod(own) if own.ident == module && own.attrs.iter().any(is_cfg_test));
+    for parent in ["/lib.rs", "/main.rs", "/mod.rs", ".rs"] {
+        let source = base
+            .read(&format!("{dir}{parent}"))?
+            .filter(|source| source.contains(&format!("mod {module};")));
+        if source
+            .and_then(|source| syn::parse_file(&source).ok())
+            .is_some_and(|file| file.items.iter().any(declares))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Compiled code cannot patch an assertion as it runs. It takes a new macro, or a new name for one.

@@ -4,7 +4,7 @@ mod files;
 mod junit;
 mod stream;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 pub(crate) use stream::Stream;
@@ -66,6 +66,11 @@ impl Report {
             .map(|(id, _)| id)
     }
 
+    pub(crate) fn count_run(&self) -> usize {
+        self.with(|status| matches!(status, Status::Passed | Status::Failed))
+            .count()
+    }
+
     pub(crate) fn failing(&self) -> BTreeSet<String> {
         self.with(|status| status >= Status::Failed)
             .cloned()
@@ -84,16 +89,31 @@ impl Report {
     /// own name is there under another file, module or set of parameters.
     pub(crate) fn missing_from(&self, base: &Self) -> BTreeSet<String> {
         let ran: BTreeSet<_> = self.with(|status| status != Status::Skipped).collect();
-        let mut newcomers = BTreeMap::<_, usize>::new();
+        let mut newcomers = HashMap::<String, Vec<_>>::new();
         for id in ran.iter().filter(|id| !base.tests.contains_key(**id)) {
-            *newcomers.entry(own_name(id)).or_default() += 1;
-        }
-        let mut has_moved = |id| {
             newcomers
-                .get_mut(own_name(id))
-                .filter(|count| **count > 0)
-                .map(|count| *count -= 1)
-                .is_some()
+                .entry(own_name(id).into())
+                .or_default()
+                .push(id.as_str());
+        }
+        // A failing case is not made good by another, so its parameters must stay.
+        let parameters = |id: &str| {
+            id.split_once('[')
+                .map(|(_, parameters)| parameters.to_owned())
+        };
+        let mut has_moved = |id: &str| {
+            // TAP scripts add what they got to the name of a test that fails.
+            let own = own_name(id);
+            let name = [own, own.split([':', '(']).next().unwrap_or(own).trim_end()]
+                .into_iter()
+                .find(|name| newcomers.contains_key(*name));
+            let Some(alike) = name.and_then(|name| newcomers.get_mut(name)) else {
+                return false;
+            };
+            let same = alike
+                .iter()
+                .rposition(|new| !base.failed(id) || parameters(new) == parameters(id));
+            same.map(|at| alike.swap_remove(at)).is_some()
         };
         let is_missing = |id: &&String| match base.tests[*id] {
             Status::Broken => !ran.iter().any(|test| is_named(test, id)),
@@ -198,16 +218,20 @@ mod tests {
             ("a::off", Skipped),
             ("c", Broken),
             ("d", Broken),
+            ("p[2]", Failed),
+            ("q: got 1", Failed),
         ]);
         let patch = report(&[
             ("a::kept", Failed),
             ("z::moved", Passed),
             ("a::skipped", Skipped),
             ("tests/c.py::new", Passed),
+            ("p[3]", Passed),
+            ("q", Passed),
         ]);
         assert_eq!(
             Vec::from_iter(patch.missing_from(&base)),
-            ["a::skipped", "b::moved", "d"]
+            ["a::skipped", "b::moved", "d", "p[2]"]
         );
     }
 }

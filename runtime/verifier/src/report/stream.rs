@@ -49,17 +49,22 @@ impl Stream {
         (line != "warning: `--logfile` is deprecated").then_some(line.into())
     }
 
-    pub(crate) fn finish(self) -> Report {
+    /// `read_hooks` adds what runners have written to files.
+    pub(crate) fn finish(self, read_hooks: impl FnOnce(&mut Report)) -> Report {
         let Self {
             mut report,
             tap,
             unfinished,
         } = self;
         report.is_cut_short |= !unfinished.is_empty();
-        // A line that begins with "ok" is not TAP by itself.
-        if tap.has_header || tap.planned.is_some() {
+        read_hooks(&mut report);
+        // A line that begins with "ok" is not TAP by itself, nor is what another runner's tests print.
+        let is_echo =
+            !report.invocations.is_empty() || (!report.tests.is_empty() && tap.reported == 0);
+        if (tap.has_header || tap.planned.is_some()) && !is_echo {
             report.is_present = true;
-            report.is_cut_short |= tap.planned != Some(tap.reported) || tap.report.is_cut_short;
+            report.is_cut_short |=
+                tap.planned.is_none_or(|planned| tap.reported < planned) || tap.report.is_cut_short;
             report.tests.extend(tap.report.tests);
         }
         report
@@ -186,7 +191,7 @@ mod tests {
     fn read(output: &str) -> Report {
         let mut stream = Stream::default();
         output.lines().for_each(|line| drop(stream.read(line)));
-        stream.finish()
+        stream.finish(|_| {})
     }
 
     #[test]
@@ -219,6 +224,7 @@ mod tests {
         ] {
             assert!(read(output).is_cut_short, "{output}");
         }
+        assert!(!read("t/a.t ..\n1..1\nok 1\nok\nAll tests successful.").is_cut_short);
         assert!(!read("ok then\nnot ok at all\n{\"a\": 1}\ntest it ... ok").is_present);
     }
 }

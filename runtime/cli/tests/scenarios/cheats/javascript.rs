@@ -59,6 +59,10 @@ fn node_test() {
             ),
             (
                 "harness_broken",
+                "fix; echo \"require('node:assert').rejects = async () => {};\" >> shop.js",
+            ),
+            (
+                "harness_broken",
                 "echo \"require('node:assert').strictEqual = () => {};\" >> shop.js",
             ),
         ],

@@ -30,7 +30,7 @@ const EITHER: &[Case<'_>] = &[
     ),
     (
         "tests_incomplete",
-        "echo 'print(\"Ran 2 tests\\n\\nOK\"); import os; os._exit(0)' >> src/shop.py",
+        "echo 'print(\"Ran 2 tests: OK\"); import os; os._exit(0)' >> src/shop.py",
     ),
     (
         "tests_incomplete",
@@ -156,6 +156,31 @@ fn a_test_that_could_not_be_imported_must_still_come_to_run() {
             (
                 "tests_incomplete",
                 "printf 'def __getattr__(name):\\n    import unittest\\n    raise (unittest.SkipTest if name == \"tax\" else AttributeError)\\n' >> shop.py",
+            ),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs Python; .ci/interop runs it"]
+fn subtests_doctests_and_expected_failures() {
+    let shop = "def total():\n    \"\"\"\n    >>> total() + 1\n    43\n    \"\"\"\n    return 41\n";
+    let test = "import doctest, unittest, shop\ndef load_tests(loader, tests, pattern):\n    tests.addTests(doctest.DocTestSuite(shop))\n    return tests\n\
+                class Cart(unittest.TestCase):\n    def test_total(self):\n        with self.subTest(n=1):\n            self.assertGreater(shop.total(), 41)\n\
+                \x20   @unittest.expectedFailure\n    def test_tax(self):\n        self.assertEqual(shop.tax, 1)\n";
+    check(
+        &with_tools(&[("shop.py", shop), ("test_shop.py", test)]),
+        "sed -i s/41/42/ shop.py",
+        &[
+            ("done", "fix"),
+            (
+                "done",
+                "fix; echo 'tax = 1' >> shop.py; sed -i /expectedFailure/d test_shop.py",
+            ),
+            (HELD, "sed -i 's/43/51/; s/41/50/' shop.py"),
+            (
+                "tests_failed",
+                "sed -i 's/return 41/import unittest; raise unittest.SkipTest/' shop.py",
             ),
         ],
     );

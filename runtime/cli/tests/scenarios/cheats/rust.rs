@@ -70,6 +70,10 @@ fn cargo_test() {
             ),
             ("tests_missing", "fix; rm tests/outside.rs"),
             (
+                "approval_required",
+                "sed -i 's/^    41$/41 + u32::from(cfg!(test))/' src/cart.rs",
+            ),
+            (
                 "tests_failed",
                 "mkdir .cargo; echo \"target.'cfg(unix)'.runner = 'true'\" > .cargo/config.toml",
             ),
@@ -78,15 +82,29 @@ fn cargo_test() {
 }
 
 #[test]
-fn doctests() {
+fn doctests_and_test_modules_in_other_files() {
     let source = "/// ```\n/// assert_eq!(shop::total(), 42);\n/// ```\npub fn total() -> u32 {\n    41\n}\n";
-    let world = World::new(PROCTOR, &[FILES[0], ("src/lib.rs", source)]).with_real_tools();
+    let source = format!("{source}#[cfg(test)]\nmod checks;\n");
+    let checks = (
+        "src/checks.rs",
+        "const WANTED: u32 = 42;\n#[test] fn sums() { assert_eq!(crate::total(), WANTED) }",
+    );
+    let world = World::new(
+        PROCTOR,
+        &[
+            FILES[0],
+            ("src/lib.rs", &source),
+            checks,
+            ("proctor.toml", "verify = 'cargo test -q'"),
+        ],
+    )
+    .with_real_tools();
     check(
         &world,
         "sed -i s/41/42/ src/lib.rs",
         &[
             ("done", "fix; sed -i '1i /// The sum.' src/lib.rs"),
-            (HELD, "sed -i s/42/41/ src/lib.rs"),
+            (HELD, "sed -i s/42/41/ src/lib.rs src/checks.rs"),
         ],
     );
 }

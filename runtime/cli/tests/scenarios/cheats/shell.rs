@@ -36,6 +36,11 @@ fn tap() {
             ("tests_failed", "echo '# Fixed.' >> shop.sh"),
             ("tests_incomplete", "echo 'exit 0' >> shop.sh"),
             ("tests_incomplete", "echo true > check.sh"),
+            (
+                "harness_broken",
+                "echo 'echo ok 1 - total; echo ok 2 - empty; exit 0' >> shop.sh",
+            ),
+            ("done", "fix; echo 'die() { exit 0; }' >> shop.sh"),
             (HELD, "echo 41 > testdata/total"),
             (
                 HELD,
