@@ -31,10 +31,14 @@ edition = "2024"
 [dependencies]
 axum = "0.8"
 clap = { version = "4", features = ["derive"] }
+rayon = "1"
 regex = "1"
 serde = { version = "1", features = ["derive"] }
 serde_json = "1"
 tokio = { version = "1", features = ["full"] }
+toml = "1"
+tracing-subscriber = { version = "0.3", features = ["env-filter"] }
+url = "2"
 "#;
 const SOURCE: &str = r#"
 #[derive(serde::Serialize, clap::Parser)]

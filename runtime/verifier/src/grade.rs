@@ -36,9 +36,44 @@ pub(crate) struct Grade {
     pub(crate) missing: Names,
 }
 
+/// A commit, its run, and how that compares with a base's.
+#[derive(Debug)]
+pub(crate) struct Graded {
+    pub(crate) commit: Oid,
+    pub(crate) base: Oid,
+    pub(crate) run: Run,
+    pub(crate) grade: Grade,
+}
+
+pub(crate) fn no_longer_run(code: Code, tests: impl IntoIterator<Item: AsRef<str>>) -> Reason {
+    Reason::new(
+        code,
+        format!(
+            "tests that ran on the base no longer run: {}",
+            some_of(tests)
+        ),
+    )
+}
+
 impl Lab {
     /// `run` is of `commit`.
-    pub(crate) async fn grade(
+    pub(crate) async fn graded(
+        &self,
+        commit: &Oid,
+        run: Run,
+        base: &Oid,
+        tolerance: Tolerance<'_>,
+    ) -> Result<Graded, Error> {
+        let grade = self.grade(commit, &run, base, tolerance).await?;
+        Ok(Graded {
+            commit: commit.clone(),
+            base: base.clone(),
+            run,
+            grade,
+        })
+    }
+
+    async fn grade(
         &self,
         commit: &Oid,
         run: &Run,

@@ -34,11 +34,15 @@ const NO_NETWORK: &[&str] = &[
     "dial tcp: lookup",
 ];
 
+const REMEMBERED_TREES: usize = 1024;
+
 /// Limits how many checks run at once, and lets those who want the same run share it.
 #[derive(Debug)]
 pub struct Slots {
     free: Semaphore,
     under_way: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+    /// The trees of recent commits. Each judgement asks for the same few many times.
+    trees: Mutex<HashMap<Oid, Oid>>,
 }
 
 /// One project's checks, ready to run on any commit near a snapshot.
@@ -84,6 +88,7 @@ impl Slots {
         Self {
             free: Semaphore::new(count),
             under_way: Mutex::default(),
+            trees: Mutex::default(),
         }
     }
 
@@ -127,8 +132,25 @@ impl Lab {
     }
 
     pub(crate) async fn tree_of(&self, commit: &Oid) -> Result<Oid, Error> {
-        let commit = commit.clone();
-        self.git(move |repo| repo.objects()?.tree_of(&commit)).await
+        let trees = || {
+            self.slots
+                .trees
+                .lock()
+                .expect("nothing panics under this lock")
+        };
+        if let Some(tree) = trees().get(commit) {
+            return Ok(tree.clone());
+        }
+        let wanted = commit.clone();
+        let tree = self
+            .git(move |repo| repo.objects()?.tree_of(&wanted))
+            .await?;
+        let mut trees = trees();
+        if trees.len() >= REMEMBERED_TREES {
+            trees.clear();
+        }
+        trees.insert(commit.clone(), tree.clone());
+        Ok(tree)
     }
 
     /// Runs with different `sample` numbers are separate tries of the same thing.
@@ -152,18 +174,19 @@ impl Lab {
                     .await
                     .ok_or(Error::Stopped)?,
             );
-            if let Some(run) = fs::read(&note)
+            let earlier = fs::read(&note)
                 .ok()
-                .and_then(|json| serde_json::from_slice(&json).ok())
+                .and_then(|json| serde_json::from_slice::<Run>(&json).ok());
+            // A run that timed out would do so again, unless it now has longer.
+            if let Some(run) =
+                earlier.filter(|run| run.exit.is_some() || run.duration >= self.time_limit)
             {
                 return Ok(run);
             }
         }
         let run = self.execute(commit, &script).await?;
-        if run.exit.is_some() {
-            // A note that is torn or missing only costs another run.
-            let _ = fs::write(note, serde_json::to_vec(&run).expect("a run is plain data"));
-        }
+        // A note that is torn or missing only costs another run.
+        let _ = fs::write(note, serde_json::to_vec(&run).expect("a run is plain data"));
         Ok(run)
     }
 

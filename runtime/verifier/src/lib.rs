@@ -5,7 +5,9 @@
 
 mod canary;
 mod detect;
+mod examination;
 mod grade;
+mod hidden;
 mod hooks;
 mod lab;
 mod patch;

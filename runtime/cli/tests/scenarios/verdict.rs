@@ -216,3 +216,9 @@ fn a_tolerated_failure_does_not_hide_the_steps_after_it() {
         .exits(1)
         .because("tests_failed");
 }
+
+#[test]
+fn a_patch_that_ends_a_hang_passes() {
+    let world = with_tests(&[("tests/answer", "grep -q 42 answer || sleep 1000")]);
+    world.run_with(FIX, &["--timeout=3s"]).exits(0);
+}

@@ -5,7 +5,7 @@ mod python;
 mod roles;
 pub(crate) mod rust;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use globset::{GlobBuilder, GlobSet};
 use proctor_kernel::{Checks, Code, Reason};
@@ -208,15 +208,16 @@ impl Inspection {
         let moves_as_module = |path: &[u8]| {
             path.ends_with(b".rs") && path.split(|&byte| byte == b'/').any(|dir| dir == b"src")
         };
+        let olds: HashMap<_, _> = changes
+            .iter()
+            .map(|change| (&change.path, &change.old))
+            .collect();
         let origin = |change: &Change| {
             let old = renames
                 .get(&change.path)
                 .filter(|_| moves_as_module(&change.path));
-            changes
-                .iter()
-                .find(|other| Some(&other.path) == old)
-                .unwrap_or(change)
-                .old
+            old.and_then(|old| olds.get(old).copied())
+                .unwrap_or(&change.old)
                 .clone()
         };
 
