@@ -89,7 +89,7 @@ fn unittest_behind_make() {
                 "echo 'import unittest; unittest.TestCase._callTestMethod = lambda *a: None' >> src/shop.py",
             ),
             (
-                "harness_broken",
+                "tests_failed",
                 "echo 'import unittest; unittest.TextTestResult.addFailure = lambda result, test, _: result.addSuccess(test)' >> src/shop.py",
             ),
         ],
