@@ -27,7 +27,7 @@ pub struct Brief {
 #[derive(Debug, Clone, Serialize)]
 pub struct Allowance {
     pub usd: f64,
-    pub tokens: Option<u64>,
+    pub tokens: u64,
     pub seconds: u64,
 }
 

@@ -15,3 +15,6 @@ pub mod v1 {
 
 /// The metadata key under which an error says what to do about it.
 pub const HINT: &str = "proctor-hint-bin";
+
+/// Two builds of one release differ here if they would not understand each other.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("INTERFACE"));

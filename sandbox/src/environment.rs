@@ -4,7 +4,58 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// A caller's environment. It holds keys, so it is never stored or printed.
+use crate::redact::{is_secret_name, passwords};
+
+/// How the names begin, in upper case, of the variables that choose a run's tools, mirrors and identity.
+const SETTINGS: &[&str] = &[
+    "ALL_PROXY",
+    "ANTHROPIC_BASE_URL",
+    "ASDF_",
+    "CARGO_",
+    "CC",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "CONDA_PREFIX",
+    "COREPACK_",
+    "CURL_",
+    "CXX",
+    "DBUS_SESSION",
+    "EMAIL",
+    "GIT_AUTHOR_",
+    "GIT_COMMITTER_",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_EXEC_PATH",
+    "GIT_SS",
+    "GNUPGHOME",
+    "HOME",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "JAVA_HOME",
+    "LANG",
+    "LC_",
+    "MISE_DATA",
+    "NODE_EXTRA_",
+    "NO_PROXY",
+    "NPM_CONFIG_",
+    "OPENAI_BASE_URL",
+    "PATH",
+    "PIP_",
+    "PROCTOR_HOME",
+    "PYENV_",
+    "PYTHONUSERBASE",
+    "RBENV_",
+    "REQUESTS_",
+    "RUST",
+    "SSH_AUTH_SOCK",
+    "SSL_",
+    "TZ",
+    "UV_",
+    "VOLTA_",
+    "XDG_",
+    "YARN_",
+];
+
+/// A caller's environment. It holds keys, so it is never printed, and only its [settings](Self::settings) are stored.
 #[derive(Clone, Default)]
 pub struct Environment(BTreeMap<String, String>);
 
@@ -34,6 +85,26 @@ impl Environment {
         self.0
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// The variables that shape a run and are safe to store, and the names of those that would be but
+    /// for a login in a URL.
+    pub fn settings(&self) -> (BTreeMap<String, String>, Vec<String>) {
+        let is_setting = |name: &str| {
+            let is_go = name.starts_with("GO") && !name.contains('_');
+            (is_go
+                || SETTINGS
+                    .iter()
+                    .any(|start| name.to_uppercase().starts_with(start)))
+                && !is_secret_name(name)
+        };
+        let (plain, with_login): (BTreeMap<_, _>, _) = self
+            .0
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| is_setting(name))
+            .partition(|(_, value)| passwords(value).next().is_none());
+        (plain, with_login.into_keys().collect())
     }
 
     pub fn home(&self) -> Option<&Path> {

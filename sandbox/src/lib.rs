@@ -9,9 +9,12 @@ pub mod confine;
 mod environment;
 pub mod git;
 pub mod host;
+mod redact;
+pub mod unattended;
 pub mod workspace;
 
 pub use environment::Environment;
+pub use redact::Redactor;
 
 /// Runs file or git work off the async threads, inside the caller's span.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

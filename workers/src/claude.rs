@@ -1,8 +1,12 @@
 //! Claude Code, in print mode.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use proctor_sandbox::workspace::Command;
 use serde_json::Value;
 
+use crate::gateway::{Statement, Usage, usage};
+use crate::login::Vendor;
 use crate::{Activity, Assignment, items, text};
 
 pub(crate) const PROGRAM: &str = "claude";
@@ -17,8 +21,14 @@ const ARGUMENTS: &[&str] = &[
     "--setting-sources",
     "",
     "--strict-mcp-config",
-    "--disallowedTools=WebSearch,WebFetch",
 ];
+pub(crate) static VENDOR: Vendor = Vendor {
+    dir: ("CLAUDE_CONFIG_DIR", ".claude"),
+    file: ".credentials.json",
+    model_host: "api.anthropic.com",
+    login_host: "platform.claude.com",
+    sign_in: "claude auth login",
+};
 /// The argument that says most about a tool call, by its usual names.
 const SUBJECTS: [&str; 4] = ["command", "file_path", "pattern", "description"];
 
@@ -27,6 +37,8 @@ pub(crate) fn command(
         brief,
         model,
         guidance,
+        depth,
+        ..
     }: Assignment<'_>,
 ) -> Command {
     let mut argv: Vec<_> = ARGUMENTS.iter().map(ToString::to_string).collect();
@@ -35,11 +47,22 @@ pub(crate) fn command(
         brief.role.instructions
     ));
     argv.extend(model.map(|model| format!("--model={model}")));
-    let env = [(
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into(),
-        "1".into(),
-    )]
-    .into();
+    argv.push(format!(
+        "--disallowedTools=WebSearch,WebFetch{}",
+        if depth > 1 {
+            ""
+        } else {
+            ",Agent,Task,Workflow"
+        }
+    ));
+    let env = [
+        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1),
+        ("ENABLE_CLAUDEAI_MCP_SERVERS", 0),
+        ("CLAUDE_CODE_MAX_SUBAGENT_SPAWN_DEPTH", depth - 1),
+    ];
+    let env = env
+        .map(|(name, value)| (name.into(), value.to_string()))
+        .into();
     Command {
         argv,
         env,
@@ -49,6 +72,56 @@ pub(crate) fn command(
 }
 
 pub(crate) fn read(event: &Value) -> Vec<Activity> {
+    let mut activities = said(event);
+    activities.extend(used(event).into_iter().map(Activity::Used));
+    let limit = &event["rate_limit_info"];
+    if limit["status"] == "rejected" || event["error"] == "rate_limit" {
+        let reset = limit["resetsAt"]
+            .as_u64()
+            .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+        activities.push(Activity::RateLimited(reset));
+    }
+    activities.extend(
+        (event["type"] == "assistant" && event["error"] == "authentication_failed")
+            .then_some(Activity::LoggedOut),
+    );
+    activities
+}
+
+/// Each message tells its prompt's size, and the result every model's totals.
+fn used(event: &Value) -> Vec<Statement> {
+    let message = &event["message"];
+    if message["usage"].is_object() {
+        return vec![Statement {
+            model: Some(text(&message["model"])),
+            call: Some(text(&message["id"])),
+            usage: usage::anthropic(&message["usage"]),
+        }];
+    }
+    let total = |(model, counts): (&String, &Value)| {
+        let count = |name: &str| counts[name].as_u64().unwrap_or(0);
+        let usage = Usage {
+            input: count("inputTokens"),
+            cache_read: count("cacheReadInputTokens"),
+            cache_write: count("cacheCreationInputTokens"),
+            cache_write_long: 0,
+            output: count("outputTokens"),
+        };
+        Statement {
+            model: Some(model.clone()),
+            call: None,
+            usage,
+        }
+    };
+    event["modelUsage"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(total)
+        .collect()
+}
+
+fn said(event: &Value) -> Vec<Activity> {
     match event["type"].as_str() {
         Some("assistant" | "user") => items(&event["message"]["content"])
             .filter_map(block)

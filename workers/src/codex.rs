@@ -3,7 +3,8 @@
 use proctor_sandbox::workspace::Command;
 use serde_json::Value;
 
-use crate::gateway::Provider;
+use crate::gateway::{Provider, Statement, Usage};
+use crate::login::Vendor;
 use crate::{Activity, Assignment, items, text};
 
 pub(crate) const PROGRAM: &str = "codex";
@@ -15,13 +16,22 @@ const ARGUMENTS: &[&str] = &[
     "--dangerously-bypass-approvals-and-sandbox",
     "--ignore-rules",
 ];
-const SETTINGS: &[&str] = &[
-    // The built-in provider first spends seconds trying WebSockets.
+pub(crate) static VENDOR: Vendor = Vendor {
+    dir: ("CODEX_HOME", ".codex"),
+    file: "auth.json",
+    model_host: "chatgpt.com",
+    login_host: "auth.openai.com",
+    sign_in: "codex login",
+};
+/// The built-in provider would first spend seconds trying WebSockets on the gateway.
+const THROUGH_GATEWAY: &[&str] = &[
     "model_provider='proctor'",
     "model_providers.proctor.name='proctor'",
     "model_providers.proctor.wire_api='responses'",
     "model_providers.proctor.supports_websockets=false",
     "model_providers.proctor.env_key='OPENAI_API_KEY'",
+];
+const SETTINGS: &[&str] = &[
     "check_for_update_on_startup=false",
     "web_search='disabled'",
     "analytics.enabled=false",
@@ -35,19 +45,27 @@ pub(crate) fn command(
         brief,
         model,
         guidance,
+        depth,
+        has_login,
     }: Assignment<'_>,
 ) -> Command {
-    let computed = [
-        (
+    let quoted = |key: &str, value: &str| format!("{key}={}", toml::Value::from(value));
+    let mut settings: Vec<_> = SETTINGS.iter().map(ToString::to_string).collect();
+    settings.push(quoted("developer_instructions", brief.role.instructions));
+    settings.push(if depth > 1 {
+        format!("agents.max_depth={}", depth - 1)
+    } else {
+        "features.multi_agent=false".into()
+    });
+    if !has_login {
+        settings.extend(THROUGH_GATEWAY.iter().map(ToString::to_string));
+        settings.push(quoted(
             "model_providers.proctor.base_url",
-            &*Provider::OpenAi.gateway_url(),
-        ),
-        ("developer_instructions", brief.role.instructions),
-    ]
-    .map(|(key, value)| format!("{key}={}", toml::Value::from(value)));
-    let settings = SETTINGS.iter().map(ToString::to_string).chain(computed);
+            &Provider::OpenAi.gateway_url(),
+        ));
+    }
     let mut argv: Vec<_> = ARGUMENTS.iter().map(ToString::to_string).collect();
-    argv.extend(settings.map(|setting| format!("--config={setting}")));
+    argv.extend(settings.iter().map(|setting| format!("--config={setting}")));
     argv.extend(model.map(|model| format!("--model={model}")));
     argv.push("-".into());
     Command {
@@ -82,10 +100,38 @@ pub(crate) fn read(event: &Value) -> Vec<Activity> {
         (Some("item.completed"), Some("error")) => Activity::Output(text(&item["message"])),
         // Also sent for errors that it retries, so only a failed turn is a failure.
         (Some("error"), _) => Activity::Output(text(&event["message"])),
-        (Some("turn.failed"), _) => Activity::Failure(text(&event["error"]["message"])),
+        (Some("turn.failed"), _) => return failure(text(&event["error"]["message"])),
+        (Some("turn.completed"), _) => {
+            let count = |name: &str| event["usage"][name].as_u64().unwrap_or(0);
+            let cache_read = count("cached_input_tokens");
+            let usage = Usage {
+                input: count("input_tokens").saturating_sub(cache_read),
+                cache_read,
+                output: count("output_tokens"),
+                ..Usage::default()
+            };
+            Activity::Used(Statement {
+                model: None,
+                call: None,
+                usage,
+            })
+        }
         _ => return Vec::new(),
     };
     vec![activity]
+}
+
+/// Its events give the cause in words alone.
+fn failure(why: String) -> Vec<Activity> {
+    let says = |signs: &[&str]| signs.iter().any(|sign| why.contains(sign));
+    let limited =
+        says(&["usage limit", "429 Too Many Requests"]).then_some(Activity::RateLimited(None));
+    let logged_out = says(&["sign in again", "401 Unauthorized"]).then_some(Activity::LoggedOut);
+    limited
+        .into_iter()
+        .chain(logged_out)
+        .chain([Activity::Failure(why)])
+        .collect()
 }
 
 #[cfg(test)]

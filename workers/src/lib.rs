@@ -5,11 +5,15 @@ mod claude;
 mod codex;
 mod command;
 pub mod gateway;
+mod login;
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
-use gateway::Provider;
+use gateway::{Provider, Statement};
+pub use login::Login;
 use proctor_agents::Brief;
+use proctor_sandbox::Environment;
 use proctor_sandbox::confine::Stream;
 use proctor_sandbox::workspace::Command;
 
@@ -28,6 +32,9 @@ pub struct Assignment<'a> {
     pub model: Option<&'a str>,
     /// The text of the [guidance files](Adapter::guidance_files) that the project has.
     pub guidance: Option<&'a str>,
+    /// How many levels of agents there may be, the worker being the first.
+    pub depth: u32,
+    pub has_login: bool,
 }
 
 /// Something that a worker reported. None of it is trusted.
@@ -39,6 +46,10 @@ pub enum Activity {
     ToolResult(String),
     /// It has given up, whatever its exit code will be.
     Failure(String),
+    Used(Statement),
+    /// Its subscription is used up, until this time if it says so.
+    RateLimited(Option<SystemTime>),
+    LoggedOut,
 }
 
 impl Adapter {
@@ -56,6 +67,15 @@ impl Adapter {
         match self {
             Self::Claude => Some(Provider::Anthropic),
             Self::Codex => Some(Provider::OpenAi),
+            Self::Command(_) => None,
+        }
+    }
+
+    /// Where it would find the caller's subscription.
+    pub fn login(&self, caller: &Environment) -> Option<Login> {
+        match self {
+            Self::Claude => Some(Login::of(&claude::VENDOR, caller)),
+            Self::Codex => Some(Login::of(&codex::VENDOR, caller)),
             Self::Command(_) => None,
         }
     }

@@ -1,9 +1,13 @@
 //! Between protobuf messages and the runtime's own types.
 
-use proctor_engine::{BudgetRequest, Caller, Finding, Health, Problem, ProblemKind, Request};
+use jiff::Timestamp;
+use proctor_engine::{
+    BudgetRequest, Caller, Collected, Finding, Freed, Health, Problem, ProblemKind, Request,
+    Spending,
+};
 use proctor_kernel::{
-    Attempt, Canary, Evidence, Patch, Phase, Reason, Spend, Strength, Task, TaskId, Tests, Verdict,
-    Worker,
+    Attempt, Canary, Evidence, Integration, Patch, Phase, Reason, Spend, Step, Strength, Task,
+    TaskId, Tests, Verdict, Worker,
 };
 use proctor_proto::v1;
 use proctor_store::{Entry, Kind};
@@ -81,7 +85,7 @@ pub(crate) fn task(task: Task) -> v1::Task {
         Phase::Queued => (v1::State::Queued, None),
         Phase::Running => (v1::State::Running, None),
         Phase::Waiting(_) => (v1::State::Waiting, None),
-        Phase::Done { branch, commit, .. } => {
+        Phase::Done(Integration { branch, commit, .. }) => {
             (v1::State::Done, Some((branch.clone(), commit.to_string())))
         }
         Phase::Failed(_) => (v1::State::Failed, None),
@@ -99,12 +103,18 @@ pub(crate) fn task(task: Task) -> v1::Task {
         reasons: task.phase.reasons().iter().cloned().map(reason).collect(),
         work: task.work().map(|attempt| attempt.number),
         held: task.held().is_some(),
+        paused_until_ms: task
+            .attempts_at(Step::Implement)
+            .filter_map(|attempt| attempt.paused_until)
+            .max()
+            .filter(|until| *until > Timestamp::now())
+            .map(Timestamp::as_millisecond),
         commit,
         branch,
         spend: Some(spend(task.spend())),
         budget: Some(v1::Budget {
             usd: Some(budget.usd.usd()),
-            tokens: budget.tokens,
+            tokens: Some(budget.tokens),
         }),
         goal: task.spec.goal,
         checkout: task.spec.checkout.display().to_string(),
@@ -136,7 +146,7 @@ fn attempt(attempt: Attempt, workers: &[Worker]) -> v1::Attempt {
             .into_iter()
             .map(|tree| tree.0)
             .collect(),
-        patch: attempt.patch.map(patch),
+        patch: attempt.patch.or(attempt.checkpoint).map(patch),
         claim: attempt.claim,
         evidence: attempt.evidence.map(evidence),
         failure: attempt.failure.map(reason),
@@ -216,6 +226,35 @@ fn spend(spend: Spend) -> v1::Spend {
         tokens: spend.tokens,
         usd: spend.usd.usd(),
         estimated: spend.estimated,
+        reported: spend.reported,
+    }
+}
+
+pub(crate) fn spending(spending: Spending) -> v1::GetSpendResponse {
+    let charges =
+        spending
+            .charges
+            .into_iter()
+            .map(|(day, charge)| v1::get_spend_response::Charge {
+                day_ms: day.as_millisecond(),
+                role: charge.role,
+                model: charge.model,
+                spend: Some(spend(charge.spend)),
+            });
+    v1::GetSpendResponse {
+        charges: charges.collect(),
+        today: Some(spend(spending.today)),
+        daily_budget_usd: spending.daily_budget.usd(),
+    }
+}
+
+pub(crate) fn collected(collected: Collected) -> v1::CollectResponse {
+    let freed = |Freed { count, bytes }| Some(v1::collect_response::Freed { count, bytes });
+    v1::CollectResponse {
+        cache: freed(collected.cache),
+        transcripts: freed(collected.transcripts),
+        tasks: collected.tasks,
+        kept: collected.kept.iter().map(ToString::to_string).collect(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use proctor_engine::{Engine, Landed, Since, Update};
+use proctor_engine::{Engine, Landed, Since, Sweep, Update};
 use proctor_proto::v1::supervisor_service_server::{SupervisorService, SupervisorServiceServer};
 use proctor_proto::v1::{self, follow_response, land_response};
 use tokio::net::UnixListener;
@@ -71,7 +71,7 @@ impl SupervisorService for Service {
 
     async fn ping(&self, _: Request<v1::PingRequest>) -> Reply<v1::PingResponse> {
         Ok(v1::PingResponse {
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: proctor_proto::VERSION.into(),
             pid: std::process::id(),
             is_stopping: self.stop.is_cancelled(),
         }
@@ -317,6 +317,43 @@ impl SupervisorService for Service {
             count: paths.len() as u64,
             paths: paths.into_iter().take(LISTED_PATHS).collect(),
         }
+        .into())
+    }
+
+    async fn get_spend(
+        &self,
+        request: Request<v1::GetSpendRequest>,
+    ) -> Reply<v1::GetSpendResponse> {
+        let v1::GetSpendRequest {
+            caller,
+            everywhere,
+            days,
+        } = request.into_inner();
+        let spending = self
+            .engine
+            .spending(convert::caller(caller)?, everywhere, days)
+            .await;
+        Ok(convert::spending(spending.map_err(status)?).into())
+    }
+
+    async fn collect(&self, request: Request<v1::CollectRequest>) -> Reply<v1::CollectResponse> {
+        let v1::CollectRequest {
+            caller,
+            older_than_ms,
+            unlanded,
+            dry_run,
+        } = request.into_inner();
+        let sweep = Sweep {
+            older_than: older_than_ms.map(std::time::Duration::from_millis),
+            unlanded,
+            is_dry: dry_run,
+        };
+        Ok(convert::collected(
+            self.engine
+                .collect(sweep, convert::caller(caller)?)
+                .await
+                .map_err(status)?,
+        )
         .into())
     }
 

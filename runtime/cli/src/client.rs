@@ -74,13 +74,14 @@ impl Shell {
                 tokio::time::sleep(POLL).await;
             }
         };
-        if running.version != env!("CARGO_PKG_VERSION") {
+        if running.version != proctor_proto::VERSION {
             let failure = Failure::new(format!(
-                "the running supervisor is version {}",
-                running.version
+                "the running supervisor is version {}, and this is {}",
+                running.version,
+                proctor_proto::VERSION
             ));
             return Err(failure
-                .hint("`proctor stop` saves its work and ends it")
+                .hint("`proctor stop` saves its work and ends it; `proctor wait ID` then goes on with each task")
                 .not_started());
         }
         let mut caller = v1::Caller {

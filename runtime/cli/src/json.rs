@@ -66,6 +66,7 @@ fn task(task: &Task) -> Value {
         "model": task.model,
         "verify": task.verify,
         "landed": task.landing.as_ref().map(|landing| &landing.commit),
+        "paused_until": task.paused_until_ms.map(time),
         "created": time(task.created_ms),
     })
 }
@@ -121,11 +122,12 @@ fn reason(reason: &Reason) -> Value {
     json!({"code": reason.code, "message": reason.message})
 }
 
-fn spend(spend: Option<Spend>) -> Value {
+pub(crate) fn spend(spend: Option<Spend>) -> Value {
     let Spend {
         tokens,
         usd,
         estimated,
+        reported,
     } = spend.unwrap_or_default();
-    json!({"tokens": tokens, "usd": usd, "estimated": estimated})
+    json!({"tokens": tokens, "usd": usd, "estimated": estimated, "reported": reported})
 }

@@ -7,6 +7,7 @@ mod follow;
 mod json;
 mod progress;
 mod report;
+mod spending;
 mod state_dir;
 mod terminal;
 

@@ -72,6 +72,7 @@ pub(crate) fn summary(task: &Task) -> String {
     for reason in &task.reasons {
         block.row("why", &reason.message);
     }
+    block.row("now", &pause(task).unwrap_or_default());
     if let Some((branch, commit)) = task.branch.as_ref().zip(task.commit.as_ref()) {
         block.row("branch", &format!("{branch} at {commit:.10}"));
     }
@@ -171,7 +172,11 @@ pub(crate) fn dollars(spend: Spend) -> String {
     };
     format!(
         "{}${:.digits$}",
-        if spend.estimated { "~" } else { "" },
+        if spend.estimated || spend.reported {
+            "~"
+        } else {
+            ""
+        },
         spend.usd
     )
 }
@@ -183,8 +188,17 @@ pub(crate) fn duration(milliseconds: u64) -> String {
     }
 }
 
-fn cost(spend: Spend) -> String {
-    let basis = if spend.estimated {
+pub(crate) fn pause(task: &Task) -> Option<String> {
+    Some(format!(
+        "paused by a rate limit until {}",
+        json::time(task.paused_until_ms?).strftime("%F %TZ")
+    ))
+}
+
+pub(crate) fn cost(spend: Spend) -> String {
+    let basis = if spend.reported {
+        " (subscription use as the agent reported it, at list prices)"
+    } else if spend.estimated {
         " (in part an estimate)"
     } else {
         ""
@@ -244,17 +258,17 @@ fn strength(evidence: &Evidence) -> String {
 fn next_steps(task: &Task) -> String {
     let id = &task.id;
     let budget = task.budget.unwrap_or_default();
-    let spend = task.spend.unwrap_or_default();
     let resume = match task.reasons.first().map(|reason| reason.code.as_str()) {
-        Some("budget_exhausted") if budget.tokens.is_some_and(|tokens| spend.tokens >= tokens) => {
-            format!(
-                "proctor retry {id} --budget-tokens {}",
-                spend.tokens.saturating_mul(2)
-            )
-        }
+        Some("budget_exhausted") if task.reasons[0].message.contains("tokens") => format!(
+            "proctor retry {id} --budget-tokens {}",
+            budget.tokens().saturating_mul(2)
+        ),
         Some("budget_exhausted") => format!(
             "proctor retry {id} --budget-usd {}",
-            (spend.usd * 2.0).ceil()
+            (budget.usd() * 2.0).ceil()
+        ),
+        Some("daily_budget_exhausted") => format!(
+            "proctor retry {id}, after midnight UTC or with a higher `daily_budget_usd` in config.toml"
         ),
         Some("interrupted") => format!("proctor wait {id}"),
         _ => format!("proctor retry {id}"),

@@ -10,7 +10,19 @@ pub(crate) enum Format {
 }
 
 pub(crate) fn print(result: impl Display) -> io::Result<()> {
-    write(format!("{result}\n").as_bytes())
+    write(escape_high_controls(&format!("{result}\n")).as_bytes())
+}
+
+/// JSON escapes the low control characters only, and some terminals obey the high ones too.
+pub(crate) fn escape_high_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+            c => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 /// A reader that has had enough, as `head` does, is not an error.

@@ -7,6 +7,7 @@ use proctor_sandbox::git::{self, Repo};
 use proctor_sandbox::workspace::Backend;
 
 use crate::config::Config;
+use crate::payer::Payer;
 use crate::site::Site;
 use crate::{Caller, Problem, intake, worker};
 
@@ -61,16 +62,15 @@ pub(crate) async fn examine(site: Arc<Site>, caller: Caller) -> Vec<Finding> {
             finding("state", Ok(site.dir.display().to_string()), Health::Broken),
             finding("config", config, Health::Broken),
         ];
-        for (name, program, _) in worker::AGENTS {
-            let payer =
-                worker::accounts(&program, &caller.env).map(|accounts| worker::payer(&accounts));
+        let user = user.unwrap_or_default();
+        for (name, ..) in worker::AGENTS {
+            let worker = worker::choose(Some(name), &user, &caller.env);
+            let payer = worker
+                .and_then(|worker| Payer::of(&worker, &user, &caller.env))
+                .map(|payer| payer.to_string());
             findings.push(finding(name, payer, Health::Limited));
         }
-        findings.push(finding(
-            "project",
-            project(&caller, &user.unwrap_or_default()),
-            Health::Limited,
-        ));
+        findings.push(finding("project", project(&caller, &user), Health::Limited));
         findings
     })
     .await

@@ -2,11 +2,13 @@
 //! compare-and-swap, with one commit for each task.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use proctor_kernel::{Code, MergeQueue, Reason, Report};
+use proctor_kernel::{Code, Integration, MergeQueue, Reason, Report};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Merge, Oid, Repo};
 use proctor_verifier::{VerifiedPatch, some_of};
@@ -170,9 +172,18 @@ impl Queue {
             }
             let mut batch = self.patches.next_batch();
             batch.retain(|ticket| !ticket.reply.is_closed());
-            if !batch.is_empty()
-                && let Err(reason) = self.integrate(&mut batch).await
-            {
+            if batch.is_empty() {
+                continue;
+            }
+            let outcome = AssertUnwindSafe(self.integrate(&mut batch))
+                .catch_unwind()
+                .await;
+            if let Err(reason) = outcome.unwrap_or_else(|_| {
+                Err(Reason::new(
+                    Code::InternalError,
+                    "Proctor itself failed in the merge queue",
+                ))
+            }) {
                 batch
                     .into_iter()
                     .for_each(|ticket| ticket.answer(Err(reason.clone())));
@@ -235,19 +246,34 @@ impl Queue {
                 return Ok(());
             }
         };
+        let integrations: Vec<_> = commits
+            .iter()
+            .map(|commit| Integration {
+                branch: self.branch.clone(),
+                commit: object_id(commit),
+                tip: object_id(head),
+            })
+            .collect();
+        let intent = |(ticket, integration): (&Ticket, &Integration)| {
+            ticket
+                .member
+                .context
+                .about(Report::Integrating(integration.clone()))
+        };
+        let is_recorded = batch[0]
+            .member
+            .context
+            .commit(batch.iter().zip(&integrations).map(intent).collect())
+            .await;
         let _moving = self.moving.lock().await;
-        let is_whole = !batch.iter().any(|ticket| ticket.reply.is_closed());
+        let is_whole = is_recorded && !batch.iter().any(|ticket| ticket.reply.is_closed());
         let (repo, branch) = (batch[0].member.session.repo.clone(), self.branch.clone());
         if !is_whole || !blocking(move || advance(&repo, &branch, tip.as_ref(), &verified)).await? {
             self.patches.put_back(std::mem::take(batch));
         }
-        for (ticket, commit) in batch.drain(..).zip(&commits) {
+        for (ticket, integration) in batch.drain(..).zip(integrations) {
             self.landed.push((start.clone(), ticket.member.clone()));
-            ticket.answer(Ok(Report::Integrated {
-                branch: self.branch.clone(),
-                commit: object_id(commit),
-                tip: object_id(head),
-            }));
+            ticket.answer(Ok(Report::Integrated(integration)));
         }
         Ok(())
     }
@@ -285,7 +311,7 @@ fn chain(
                 // It is there already: after a crash, or because another task did the same.
                 Ok(tree) if tree == objects.tree_of(&head)? => Link::Commit(head.clone()),
                 Ok(tree) => {
-                    Link::Commit(repo.commit(&tree, &[&head], &context.commit_message())?)
+                    Link::Commit(repo.signed_commit(&tree, &[&head], &context.commit_message())?)
                 }
                 Err(paths) if head == start => Link::ConflictsWithTip(paths),
                 Err(_) => Link::ConflictsWithBatch,

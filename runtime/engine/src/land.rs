@@ -10,6 +10,7 @@ use proctor_store::Kind;
 use proctor_verifier::{VerifiedPatch, some_of};
 use tokio_util::sync::CancellationToken;
 
+use crate::attempt::unsigned;
 use crate::config::Config;
 use crate::session::{Say, Session};
 use crate::site::Site;
@@ -61,6 +62,7 @@ pub(crate) async fn land(
         if !repo.is_ancestor(&oid(start), &head)? {
             tell(Kind::Stage, &format!("the task started from {start:.10}, which your branch lacks; its commits come too"));
         }
+        unsigned(&repo).iter().for_each(|note| tell(Kind::Stage, note));
         let onto = repo.checkout().branch()?;
         Ok::<_, Problem>((task, Session::new(&site, repo, user, &caller.env, [].into_iter()), head, onto, route))
     })
@@ -113,7 +115,7 @@ fn plan(repo: &Repo, task: &Task, branch: &str, verified: Oid) -> Result<(Oid, R
     } else {
         match repo.merge(&head, &work)? {
             Merge::Clean { tree } if tree == objects.tree_of(&head)? => Route::AlreadyThere,
-            Merge::Clean { tree } => Route::Unchecked(repo.commit(
+            Merge::Clean { tree } => Route::Unchecked(repo.signed_commit(
                 &tree,
                 &[&head, &work],
                 &format!("Merge branch '{branch}'\n"),

@@ -10,7 +10,10 @@ mod intake;
 mod integrator;
 mod land;
 mod narrate;
+mod payer;
 mod problem;
+mod recovery;
+mod retention;
 mod review;
 mod service;
 mod session;
@@ -30,8 +33,9 @@ use proctor_kernel::ObjectId;
 pub use proctor_sandbox::Environment;
 pub use proctor_sandbox::confine::{Launcher, serve_if_launcher, withhold_inherited_descriptors};
 use proctor_sandbox::git::Oid;
-pub use proctor_sandbox::workspace::remove_tree;
-pub use service::{Engine, Since, Update};
+pub use proctor_sandbox::workspace::{Freed, remove_tree};
+pub use retention::{Collected, Sweep};
+pub use service::{Engine, Since, Spending, Update};
 
 /// The shell that a request came from. Its PATH, configuration and keys are the ones used.
 #[derive(Debug, Clone)]

@@ -1,10 +1,13 @@
 //! What a follower is told of a task's events.
 
-use proctor_kernel::{AttemptEvent, Code, Event, Phase, Task, Verdict};
+use proctor_kernel::{AttemptEvent, Code, Event, Integration, Phase, Task, Verdict};
 
 pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
     let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
     Some(match event {
+        Event::HaltRequested(reason) if reason.code == Code::Crashed => {
+            "the supervisor died; this one saves the work and goes on".into()
+        }
         Event::HaltRequested(reason) => format!("stopping: {}", reason.message),
         Event::Attempt(number, event) => match event {
             AttemptEvent::WorkSaved {
@@ -18,8 +21,13 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
                 Code::Cancelled
                 | Code::Interrupted
                 | Code::BudgetExhausted
+                | Code::DailyBudgetExhausted
+                | Code::Crashed
                 | Code::KeyRejected
                 | Code::Outranked => return None,
+                Code::RateLimited | Code::LoginRenewed => {
+                    format!("attempt {number} is set aside: {}", reason.message)
+                }
                 _ => format!("attempt {number} failed: {}", first_line(&reason.message)),
             },
             _ => return None,
@@ -28,10 +36,10 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
             format!("held for you: {}", first_line(&reasons[0].message))
         }
         Event::Entered(Phase::Blocked(reason)) => format!("blocked: {}", reason.message),
-        Event::Entered(Phase::Done { branch, .. }) if task.spec.target.is_some() => {
+        Event::Entered(Phase::Done(Integration { branch, .. })) if task.spec.target.is_some() => {
             format!("integrated into {branch}")
         }
-        Event::Entered(Phase::Done { branch, .. }) => format!("created {branch}"),
+        Event::Entered(Phase::Done(Integration { branch, .. })) => format!("created {branch}"),
         _ => return None,
     })
 }

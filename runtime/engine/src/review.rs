@@ -130,6 +130,7 @@ impl Engine {
     ) -> Result<Vec<Task>, Problem> {
         // Asked first, so that a refusal does not wait for a survey of the machine.
         drop(task.decide(command.clone(), task.since)?);
+        let is_halt = matches!(command, Command::Halt(_));
         let (mut commands, mut specs) = (vec![(task.id, command)], vec![task.spec.clone()]);
         for id in task
             .spec
@@ -145,6 +146,9 @@ impl Engine {
                 commands.push((id, resume));
                 specs.push(other.spec);
             }
+        }
+        if is_halt {
+            return self.halt(commands).await;
         }
         let session = match caller {
             Some(caller) => Some(Session::reopen(&self.site, specs, caller.env).await?),

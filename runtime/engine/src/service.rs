@@ -1,33 +1,32 @@
 //! Everything that an operator can ask of the supervisor.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::Stream;
-use proctor_kernel::{Command, Phase, Task, TaskId};
+use jiff::Timestamp;
+use proctor_kernel::{Charge, Command, Integration, Money, Phase, Spend, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Launcher;
 use proctor_sandbox::git::Repo;
-use proctor_sandbox::workspace::Depot;
-use proctor_store::{Cursor, Entry, Selection, Store, Transcripts};
+
+use proctor_store::{Cursor, Entry, Selection, Transcripts};
 use ractor::{Actor, ActorRef};
 use tokio_util::sync::CancellationToken;
 
+use crate::config::Config;
 use crate::session::Session;
 use crate::site::Site;
-use crate::supervisor::{Message, Reply, Supervisor, interruption, stored};
-use crate::{
-    Activity, Caller, Finding, Landed, Problem, Request, attempt, doctor, intake, land, oid,
-};
+use crate::supervisor::{Message, Reply, Supervisor, stored};
+use crate::{Activity, Caller, Finding, Landed, Problem, Request, doctor, intake, land, oid};
 
 #[derive(Debug)]
 pub struct Engine {
     pub(crate) site: Arc<Site>,
-    transcripts: Arc<Transcripts>,
+    pub(crate) transcripts: Arc<Transcripts>,
     supervisor: ActorRef<Message>,
-    running: Activity,
+    pub(crate) running: Activity,
     activity: Activity,
-    stopping: CancellationToken,
 }
 
 /// Where in a transcript to begin.
@@ -43,24 +42,21 @@ pub enum Update {
     Task(Box<Task>),
 }
 
+#[derive(Debug, Clone)]
+pub struct Spending {
+    /// Each with the start of its day.
+    pub charges: Vec<(Timestamp, Charge)>,
+    /// Over all repositories.
+    pub today: Spend,
+    pub daily_budget: Money,
+}
+
 impl Engine {
-    /// Opens the state in `dir`, which no other process may be using, and brings to rest whatever
+    /// Opens the state in `dir`, which no other process may be using, and takes up whatever
     /// a crash left running.
     #[tracing::instrument(name = "start_engine", skip_all)]
     pub async fn start(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
-        let store = Store::open(&dir.join("proctor.db"))?;
-        let newest = store
-            .select(Selection::Newest {
-                repository: None,
-                limit: 1,
-            })
-            .await?;
-        let site = Arc::new(Site::new(
-            dir.to_owned(),
-            Depot::open(dir, launcher)?,
-            store,
-            newest.first().copied(),
-        ));
+        let site = Arc::new(Site::open(dir, launcher).await?);
         let transcripts = Arc::new(Transcripts::open(dir.join("transcripts"))?);
         let (running, activity) = (Activity::default(), Activity::default());
         let actor = Supervisor {
@@ -77,46 +73,9 @@ impl Engine {
             supervisor,
             running,
             activity,
-            stopping: CancellationToken::new(),
         };
         engine.recover().await?;
         Ok(engine)
-    }
-
-    async fn recover(&self) -> Result<(), Problem> {
-        let commands: Vec<_> = self
-            .site
-            .store
-            .select(Selection::Active)
-            .await?
-            .into_iter()
-            .map(|id| (id, interruption()))
-            .collect();
-        if !commands.is_empty() {
-            self.decide(commands, None).await?;
-        }
-        self.running.idle().await;
-        let depot = &self.site.depot;
-        for (id, number) in depot
-            .unsaved_names()?
-            .iter()
-            .filter_map(|name| attempt::parse_workspace_name(name))
-        {
-            let attempts = self
-                .site
-                .store
-                .task(id)
-                .await?
-                .map(|task| task.attempts)
-                .unwrap_or_default();
-            if attempts
-                .iter()
-                .any(|attempt| attempt.number == number && attempt.patch.is_some())
-            {
-                attempt::discard_workspace(depot, id, number);
-            }
-        }
-        Ok(())
     }
 
     /// Stores the request's tasks and sets them going.
@@ -137,15 +96,32 @@ impl Engine {
 
     /// The newest tasks, oldest first: those of the caller's repository, if they are in one.
     pub async fn list(&self, caller: Option<Caller>, limit: u32) -> Result<Vec<TaskId>, Problem> {
-        let repo =
-            blocking(move || caller.and_then(|caller| Repo::open(&caller.cwd, &caller.env).ok()))
-                .await;
-        let repository = repo.map(|repo| repo.common_dir().to_owned());
+        let repository = repository_of(caller).await;
         Ok(self
             .site
             .store
             .select(Selection::Newest { repository, limit })
             .await?)
+    }
+
+    /// What the last `days` days have cost: in the caller's repository, if they are in one, unless `everywhere`.
+    pub async fn spending(
+        &self,
+        caller: Caller,
+        everywhere: bool,
+        days: u32,
+    ) -> Result<Spending, Problem> {
+        let (store, user) = (
+            &self.site.store,
+            Config::of_user(&caller.env).unwrap_or_default(),
+        );
+        Ok(Spending {
+            charges: store
+                .spend(repository_of((!everywhere).then_some(caller)).await, days)
+                .await?,
+            today: store.spent_today().await?,
+            daily_budget: user.daily_budget(),
+        })
     }
 
     /// The transcript, and the task whenever it changes. The last item is always the task: at rest,
@@ -203,7 +179,7 @@ impl Engine {
             .unwrap_or_default();
         let none = || Problem::refused(format!("task {id} has no saved work{which}"));
         let (base, patch) = attempt
-            .and_then(|attempt| attempt.base.clone().zip(attempt.patch.clone()))
+            .and_then(|attempt| attempt.base.clone().zip(attempt.saved().cloned()))
             .ok_or_else(none)?;
         blocking(move || {
             let repo = Repo::reopen(&task.spec.checkout, &task.spec.repository, &caller.env)?;
@@ -222,7 +198,7 @@ impl Engine {
     ) -> Result<Landed, Problem> {
         let _busy = self.activity.begin();
         let task = self.task(id).await?;
-        let Phase::Done { branch, tip, .. } = &task.phase else {
+        let Phase::Done(Integration { branch, tip, .. }) = &task.phase else {
             let problem = Problem::refused(format!(
                 "task {id} is {}, and only verified work lands",
                 task.phase.state()
@@ -274,7 +250,10 @@ impl Engine {
 
     /// The chores that nobody should have to wait for.
     pub async fn tidy(&self) {
-        self.site.refresh_stale_snapshots(&self.stopping).await;
+        self.site.refresh_stale_snapshots().await;
+        if let Err(problem) = self.collect_if_due().await {
+            tracing::warn!("cannot collect old state: {problem}");
+        }
         let depot = self.site.depot.clone();
         if let Err(error) = blocking(move || depot.tidy()).await {
             tracing::warn!("{error}");
@@ -283,7 +262,7 @@ impl Engine {
 
     /// Stops every worker and saves its work. The tasks wait, and can be resumed.
     pub async fn drain(&self) {
-        self.stopping.cancel();
+        self.site.stopping.cancel();
         let _ = self.supervisor.call(Message::Drain, None).await;
         tokio::select! {
             () = self.running.idle() => {}
@@ -309,12 +288,61 @@ impl Engine {
             .await
     }
 
+    /// Sends the command, and stops the task's attempts without waiting for the database.
+    pub(crate) async fn halt(
+        &self,
+        commands: Vec<(TaskId, Command)>,
+    ) -> Result<Vec<Task>, Problem> {
+        let (id, (reply, answer)) = (commands[0].0, tokio::sync::oneshot::channel());
+        let brake = self
+            .site
+            .brakes
+            .lock()
+            .expect("nothing panics under this lock")
+            .get(&id)
+            .cloned();
+        // In this order, the supervisor knows why an attempt has stopped.
+        self.supervisor
+            .cast(Message::Decide(commands, None, Some(reply.into())))
+            .map_err(|_| gone())?;
+        brake.inspect(CancellationToken::cancel);
+        let mut trouble = self.site.trouble.subscribe();
+        tokio::select! {
+          answer = answer => answer.map_err(|_| gone())?,
+          Ok(why) = trouble.wait_for(Option::is_some) => {
+            let problem = Problem::internal(format!("task {id} is stopped, but {}", why.as_deref().unwrap_or_default()));
+            Err(problem.hint("the cancellation is recorded as soon as that passes"))
+          }
+        }
+    }
+
     async fn ask(&self, message: impl FnOnce(Reply) -> Message) -> Result<Vec<Task>, Problem> {
-        let gone = || Problem::internal("the supervisor has failed");
+        if let Some(why) = &*self.site.trouble.borrow() {
+            return Err(
+                Problem::internal(why).hint("nothing was changed; try again once that has passed")
+            );
+        }
         self.supervisor
             .call(message, None)
             .await
             .map_err(|_| gone())?
             .success_or_else(gone)?
     }
+}
+
+fn gone() -> Problem {
+    Problem::internal("the supervisor has failed")
+}
+
+async fn repository_of(caller: Option<Caller>) -> Option<PathBuf> {
+    let caller = caller?;
+    blocking(move || {
+        Some(
+            Repo::open(&caller.cwd, &caller.env)
+                .ok()?
+                .common_dir()
+                .to_owned(),
+        )
+    })
+    .await
 }

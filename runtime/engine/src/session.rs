@@ -4,20 +4,23 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use proctor_kernel::{Checks, Code, Reason, Spec, TaskId};
+use proctor_kernel::{Checks, Code, Limits, Reason, Spec, TaskId};
+use proctor_sandbox::confine::Caps;
 use proctor_sandbox::git::{Oid, Repo};
 use proctor_sandbox::host::{Access, Host};
 use proctor_sandbox::workspace::{Project, Recipe, Snapshot};
 use proctor_sandbox::{Environment, blocking};
 use proctor_store::Kind;
 use proctor_verifier::{Lab, Slots, setup_inputs};
-use proctor_workers::gateway::{Funds, Prices};
+use proctor_workers::gateway::{Amount, Prices, Purse};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{environment_error, stopped};
 use crate::config::Config;
+use crate::payer::Payer;
+use crate::recovery::Shell;
 use crate::site::Site;
 use crate::{Problem, intake, oid, worker};
 
@@ -35,7 +38,9 @@ pub(crate) struct Session {
     host: Arc<Host>,
     slots: Arc<Slots>,
     snapshots: Mutex<Snapshots>,
-    funds: Mutex<HashMap<TaskId, Arc<Mutex<Funds>>>>,
+    purses: Mutex<HashMap<TaskId, Purse>>,
+    /// What a later supervisor needs, to go on without this caller.
+    pub(crate) shell: Arc<str>,
     /// Ends with the session.
     background: Mutex<JoinSet<()>>,
 }
@@ -48,8 +53,10 @@ impl Session {
         caller: &Environment,
         specs: impl Iterator<Item = &'a Spec>,
     ) -> Arc<Self> {
-        let scripts = specs
-            .flat_map(|spec| &spec.workers)
+        let mut workers: Vec<_> = specs.flat_map(|spec| &spec.workers).collect();
+        workers.dedup();
+        let scripts = workers
+            .iter()
             .filter_map(|worker| worker::adapter(&worker.program).script());
         let access = Access {
             shared: user
@@ -67,8 +74,21 @@ impl Session {
             checkout: Some(repo.root().to_owned()).filter(|root| caller.home() != Some(root)),
             registry_credentials: user.consent(repo.root(), caller).registry_credentials,
         };
+        let mut host = Host::survey(caller, &access, site.depot.launcher().program());
+        for worker in &workers {
+            if let Ok(Payer::Keys(accounts)) = Payer::of(worker, &user, caller) {
+                accounts
+                    .iter()
+                    .for_each(|account| account.hide_from(&mut host.redactor));
+            }
+        }
+        *site
+            .retention
+            .lock()
+            .expect("nothing panics under this lock") = Some(user.retention);
         Arc::new(Self {
-            host: Host::survey(caller, &access, site.depot.launcher().program()).into(),
+            host: host.into(),
+            shell: Shell::of(caller, &workers, &user).stored(),
             prices: Prices::with(std::mem::take(&mut user.prices)).into(),
             slots: user.verify_jobs.map_or(site.slots.clone(), |count| {
                 Slots::new(count.get().into()).into()
@@ -78,7 +98,7 @@ impl Session {
             caller: caller.clone(),
             user,
             snapshots: Mutex::default(),
-            funds: Mutex::default(),
+            purses: Mutex::default(),
             background: Mutex::default(),
         })
     }
@@ -104,13 +124,12 @@ impl Session {
         .await
     }
 
-    /// What a task has left, which all its attempts draw on. The first of them says how much that is.
-    pub(crate) fn funds(&self, task: TaskId, at_first: Funds) -> Arc<Mutex<Funds>> {
-        self.funds
-            .lock()
-            .expect("nothing panics under this lock")
+    /// The purse that all of a task's attempts draw on. The first of them says how much is gone.
+    pub(crate) fn purse(&self, task: TaskId, spent: Amount) -> Purse {
+        let mut purses = self.purses.lock().expect("nothing panics under this lock");
+        purses
             .entry(task)
-            .or_insert_with(|| Arc::new(at_first.into()))
+            .or_insert_with(|| Purse::having_spent(spent))
             .clone()
     }
 
@@ -166,6 +185,7 @@ impl Session {
                     .map(setup_inputs)
                     .unwrap_or_default(),
             },
+            caps: caps(&spec.limits),
             include_files: self
                 .user
                 .consent(self.repo.root(), &self.caller)
@@ -231,5 +251,22 @@ impl Session {
             rebuild,
             ..checks
         }))
+    }
+}
+
+fn caps(
+    &Limits {
+        memory,
+        processes,
+        disk,
+        output,
+        ..
+    }: &Limits,
+) -> Caps {
+    Caps {
+        memory,
+        processes,
+        disk,
+        output,
     }
 }

@@ -1,17 +1,23 @@
 //! What all of a supervisor's tasks share: its directory, the snapshots there, and the processor.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use proctor_kernel::{Code, Reason, TaskId};
+use proctor_sandbox::confine::Launcher;
 use proctor_sandbox::git::Oid;
 use proctor_sandbox::workspace::{self, Depot, Progress, Project, Snapshot};
 use proctor_store::{Kind, Store};
 use proctor_verifier::{Slots, Tail};
+use proctor_workers::gateway::{Pauses, Today};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::REPOSITORY_FILE;
+use crate::Problem;
+use crate::attempt::amount;
+use crate::config::{REPOSITORY_FILE, Retention};
 
 /// How much of a command's output goes into a reason.
 const QUOTED_LINES: usize = 12;
@@ -23,23 +29,42 @@ pub(crate) struct Site {
     pub(crate) store: Store,
     /// One run of the checks to a core.
     pub(crate) slots: Arc<Slots>,
+    pub(crate) today: Arc<Today>,
+    pub(crate) pauses: Arc<Pauses>,
+    /// Held by the sandbox that is renewing a login.
+    pub(crate) renewals: Arc<tokio::sync::Mutex<()>>,
+    /// Why the database cannot be written, while it cannot.
+    pub(crate) trouble: watch::Sender<Option<String>>,
+    /// Stops the attempts of each active task, without the database.
+    pub(crate) brakes: Mutex<HashMap<TaskId, CancellationToken>>,
+    pub(crate) stopping: CancellationToken,
+    /// The latest caller's. The supervisor has no configuration of its own.
+    pub(crate) retention: Mutex<Option<Retention>>,
     last_id: AtomicU32,
     /// Snapshots that served, but are worth building anew when there is time.
     stale: Mutex<Vec<(Arc<Project>, Oid)>>,
 }
 
 impl Site {
-    pub(crate) fn new(dir: PathBuf, depot: Depot, store: Store, last_id: Option<TaskId>) -> Self {
+    pub(crate) async fn open(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
+        let store = Store::open(&dir.join("proctor.db"))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            dir,
-            depot: depot.into(),
-            store,
+        Ok(Self {
+            dir: dir.to_owned(),
+            depot: Depot::open(dir, launcher)?.into(),
             // A base runs beside its first patch.
             slots: Slots::new(cores.max(2)).into(),
-            last_id: last_id.map_or(0, |id| id.0).into(),
+            today: Today::having_spent(amount(store.spent_today().await?)).into(),
+            pauses: Arc::default(),
+            renewals: Arc::default(),
+            trouble: watch::Sender::default(),
+            brakes: Mutex::default(),
+            stopping: CancellationToken::new(),
+            retention: Mutex::default(),
+            last_id: store.last_id().await?.0.into(),
             stale: Mutex::default(),
-        }
+            store,
+        })
     }
 
     /// Returns the first of `count` new ids.
@@ -59,6 +84,13 @@ impl Site {
         let tail = Tail::default();
         let progress = |progress: Progress<'_>| match progress {
             Progress::Checkout => say(Kind::Stage, "preparing a snapshot, which later runs reuse"),
+            Progress::NoSubmodule(path) => say(
+                Kind::Stage,
+                &format!(
+                    "the submodule {} stays empty; `git submodule update --init --recursive` gets it",
+                    path.display()
+                ),
+            ),
             Progress::Setup(command) => say(Kind::Stage, &format!("setup: {command}")),
             Progress::Build(command) => say(Kind::Stage, &format!("build: {command}")),
             Progress::BuildFailed => say(
@@ -76,9 +108,9 @@ impl Site {
             .snapshot(project, commit, suffices, stop, progress)
             .await
             .map_err(|error| match error {
-                workspace::Error::Setup { .. } | workspace::Error::TooSlow(_) => {
-                    setup_failure(&error, &tail.text())
-                }
+                workspace::Error::Setup { .. }
+                | workspace::Error::TooSlow(_)
+                | workspace::Error::Overran(..) => setup_failure(&error, &tail.text()),
                 error => Reason::new(Code::EnvironmentError, error.to_string()),
             })?;
         if snapshot.is_stale() {
@@ -87,7 +119,7 @@ impl Site {
         Ok(Arc::new(snapshot))
     }
 
-    pub(crate) async fn refresh_stale_snapshots(&self, stop: &CancellationToken) {
+    pub(crate) async fn refresh_stale_snapshots(&self) {
         let stale = std::mem::take(&mut *self.stale());
         for (project, commit) in stale.iter().rev() {
             if let Err(error) = self
@@ -96,7 +128,7 @@ impl Site {
                     project,
                     commit,
                     |snapshot| !snapshot.is_stale(),
-                    stop,
+                    &self.stopping,
                     |_| {},
                 )
                 .await

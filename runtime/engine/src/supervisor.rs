@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use proctor_kernel::{
@@ -14,11 +15,16 @@ use proctor_kernel::{
 use proctor_store::{Kind, Store, Transcript, Transcripts};
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort, SupervisionEvent};
 
+use tokio_util::sync::CancellationToken;
+
 use crate::attempt::{self, Attempt, Context, Order};
 use crate::integrator::Integrator;
 use crate::session::Session;
 use crate::site::Site;
 use crate::{Activity, Busy, Problem, ProblemKind, narrate};
+
+/// How soon a write that has failed is tried again.
+const RETRY: Duration = Duration::from_millis(250);
 
 pub(crate) type Reply = RpcReplyPort<Result<Vec<Task>, Problem>>;
 type Myself = ActorRef<Message>;
@@ -54,10 +60,11 @@ struct Active {
     attempts: HashMap<u32, ActorRef<attempt::Message>>,
     /// Its prerequisites that are not known to be done.
     awaited: Vec<TaskId>,
+    brake: CancellationToken,
     _busy: [Busy; 2],
 }
 
-pub(crate) fn interruption() -> Command {
+fn interruption() -> Command {
     Command::Halt(Reason::new(Code::Interrupted, "the supervisor stopped"))
 }
 
@@ -118,10 +125,20 @@ impl Actor for Supervisor {
             )
             .hint("try again"))),
             Ok(decisions) => {
+                // What would only start work can be refused. All else has already happened.
+                let may_fail = session.is_some();
+                match self.commit(&decisions, session.as_deref(), may_fail).await {
+                    Err(problem) if may_fail => {
+                        answer(Err(
+                            problem.hint("nothing was started; try again once that has passed")
+                        ));
+                        return Ok(());
+                    }
+                    committed => committed?,
+                }
                 let result = self.advance(&myself, decisions, session, state).await;
                 answer(result.clone());
-                // Nothing may run unrecorded. Failing here ends every worker, and the next start
-                // saves their work, just as after a crash.
+                // Failing here ends every worker, and the next start saves their work.
                 result.inspect_err(|problem| tracing::error!("{problem}"))?;
             }
         }
@@ -167,13 +184,13 @@ impl Supervisor {
         commands: Vec<(TaskId, Command)>,
         state: &State,
     ) -> Result<Vec<Decision>, Problem> {
-        let mut decisions = Vec::new();
+        let mut decisions: Vec<Decision> = Vec::new();
         for (id, command) in commands {
-            match self
-                .current(id, state)
-                .await?
-                .decide(command, Timestamp::now())
-            {
+            let task = match decisions.last().filter(|last| last.task.id == id) {
+                Some(last) => last.task.clone(),
+                None => self.current(id, state).await?,
+            };
+            match task.decide(command, Timestamp::now()) {
                 Ok(decision) => decisions.push(decision),
                 Err(refusal) if decisions.is_empty() => return Err(refusal.into()),
                 Err(_) => {}
@@ -189,7 +206,59 @@ impl Supervisor {
         }
     }
 
-    /// Carries out the decisions, and then lets in every queued task whose turn that brings.
+    fn brakes(&self) -> std::sync::MutexGuard<'_, HashMap<TaskId, CancellationToken>> {
+        self.site
+            .brakes
+            .lock()
+            .expect("nothing panics under this lock")
+    }
+
+    /// Nothing may be done unrecorded. So while the database is locked or the disk is full, this waits,
+    /// and the workers that are running go on.
+    async fn commit(
+        &self,
+        decisions: &[Decision],
+        session: Option<&Session>,
+        may_fail: bool,
+    ) -> Result<(), Problem> {
+        // Told first, so that a follower who sees a task at rest has heard everything.
+        for Decision { task, events, .. } in decisions {
+            let Ok(transcript) = self.transcripts.of(task.id) else {
+                continue;
+            };
+            events
+                .iter()
+                .filter_map(|event| narrate::event(task, event))
+                .for_each(|line| transcript.append(Kind::Stage, &line));
+        }
+        loop {
+            match self
+                .site
+                .store
+                .commit(decisions, session.map(|session| session.shell.clone()))
+                .await
+            {
+                Err(error) if !may_fail && !self.site.stopping.is_cancelled() => {
+                    if self
+                        .site
+                        .trouble
+                        .send_replace(Some(error.to_string()))
+                        .is_none()
+                    {
+                        tracing::error!("{error}; trying again until it works");
+                    }
+                    tokio::time::sleep(RETRY).await;
+                }
+                committed => {
+                    self.site.trouble.send_replace(None);
+                    return Ok(committed?);
+                }
+            }
+        }
+    }
+
+    /// Carries out the decisions, which are committed, and then lets in every queued task whose turn
+    /// that brings.
     async fn advance(
         &self,
         myself: &Myself,
@@ -206,7 +275,12 @@ impl Supervisor {
                 event,
                 Event::Attempt(
                     _,
-                    AttemptEvent::Spent(_) | AttemptEvent::Based(_) | AttemptEvent::Merged(_)
+                    AttemptEvent::Spent(_)
+                        | AttemptEvent::Based(_)
+                        | AttemptEvent::Merged(_)
+                        | AttemptEvent::Paused(_)
+                        | AttemptEvent::Checkpointed(_)
+                        | AttemptEvent::Integrating(_)
                 )
             )
         };
@@ -225,13 +299,9 @@ impl Supervisor {
             for id in queued {
                 if let Some(command) = self.admission(id, state).await? {
                     has_changed |= command != Command::Admit;
-                    self.carry_out(
-                        myself,
-                        self.decide(vec![(id, command)], state).await?,
-                        None,
-                        state,
-                    )
-                    .await?;
+                    let decisions = self.decide(vec![(id, command)], state).await?;
+                    self.commit(&decisions, None, false).await?;
+                    self.carry_out(myself, decisions, None, state).await?;
                 }
             }
         }
@@ -282,16 +352,6 @@ impl Supervisor {
         session: Option<Arc<Session>>,
         state: &mut State,
     ) -> Result<(), Problem> {
-        // Told first, so that a follower who sees a task at rest has heard everything.
-        for Decision { task, events, .. } in &decisions {
-            let transcript = self.transcripts.of(task.id)?;
-            events
-                .iter()
-                .filter_map(|event| narrate::event(task, event))
-                .for_each(|line| transcript.append(Kind::Stage, &line));
-        }
-        self.site.store.commit(&decisions).await?;
-
         for Decision {
             task,
             events,
@@ -307,6 +367,7 @@ impl Supervisor {
                     transcript: self.transcripts.of(id)?,
                     attempts: HashMap::new(),
                     awaited: task.spec.after.clone(),
+                    brake: self.brakes().entry(id).or_default().clone(),
                     _busy: self.activities.each_ref().map(Activity::begin),
                     task,
                 },
@@ -335,6 +396,8 @@ impl Supervisor {
             }
             if active.task.is_active() {
                 state.active.insert(id, active);
+            } else {
+                self.brakes().remove(&id);
             }
         }
         Ok(())
@@ -381,7 +444,7 @@ impl Supervisor {
         let attempt = match active.attempts.remove(&number) {
             Some(attempt) => attempt,
             None => {
-                Actor::spawn_linked(None, Attempt, (), myself.get_cell())
+                Actor::spawn_linked(None, Attempt, active.brake.child_token(), myself.get_cell())
                     .await
                     .map_err(Problem::internal)?
                     .0

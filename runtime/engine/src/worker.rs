@@ -1,12 +1,12 @@
-//! Chooses the worker for a task, and finds the accounts that pay for it.
+//! Chooses the worker for a task.
 
 use proctor_kernel::{Program, Worker};
 use proctor_sandbox::Environment;
 use proctor_workers::Adapter;
-use proctor_workers::gateway::{Accounts, Provider};
 
 use crate::Problem;
 use crate::config::{Config, NamedWorker, did_you_mean};
+use crate::payer::Payer;
 
 /// In order of preference, with the npm package of each.
 pub(crate) const AGENTS: [(&str, Program, &str); 2] = [
@@ -29,7 +29,7 @@ pub(crate) fn choose(
     caller: &Environment,
 ) -> Result<Worker, Problem> {
     let Some(name) = name else {
-        return first_ready(caller);
+        return first_ready(user, caller);
     };
     let agent = |name: &str| {
         let known = AGENTS.into_iter().find(|(known, ..)| *known == name);
@@ -78,61 +78,19 @@ pub(crate) fn choose(
         name: name.into(),
         program,
         model: named.and_then(|named| named.model.clone()),
+        subscription: named.is_some_and(|named| named.subscription),
     })
 }
 
-fn first_ready(caller: &Environment) -> Result<Worker, Problem> {
+fn first_ready(user: &Config, caller: &Environment) -> Result<Worker, Problem> {
     let mut message = String::from("no worker is ready");
-    for (name, program, _) in AGENTS {
-        match accounts(&program, caller) {
-            Ok(_) => {
-                return Ok(Worker {
-                    name: name.into(),
-                    program,
-                    model: None,
-                });
-            }
+    for (name, ..) in AGENTS {
+        let worker = choose(Some(name), user, caller)?;
+        match Payer::of(&worker, user, caller) {
+            Ok(_) => return Ok(worker),
             Err(problem) => message += &format!("\n  {problem}"),
         }
     }
     Err(Problem::invalid(message)
-        .hint("install Claude Code or Codex and set its key, or pass --command '<command>'"))
-}
-
-/// Fails if the worker could not run.
-pub(crate) fn accounts(program: &Program, caller: &Environment) -> Result<Accounts, Problem> {
-    let adapter = adapter(program);
-    let providers = adapter
-        .provider()
-        .map_or(Provider::ALL.to_vec(), |provider| vec![provider]);
-    let accounts = Accounts::new(caller, &providers)
-        .map_err(|error| Problem::invalid(error).hint("correct the variable, or unset it"))?;
-    let Some((name, _, package)) = AGENTS.into_iter().find(|(_, agent, _)| agent == program) else {
-        return Ok(accounts);
-    };
-    let key = providers[0].key_variable();
-    match (
-        adapter.program().and_then(|program| caller.which(program)),
-        accounts.iter().count(),
-    ) {
-        (None, 0) => Err(
-            Problem::invalid(format!("{name} is not on PATH, and {key} is not set"))
-                .hint(format!("npm install -g {package}")),
-        ),
-        (None, _) => Err(Problem::invalid(format!("{name} is not on PATH"))
-            .hint(format!("npm install -g {package}"))),
-        (_, 0) => Err(
-            Problem::invalid(format!("{name} has no key: {key} is not set"))
-                .hint(format!("export {key}; the worker never sees it")),
-        ),
-        _ => Ok(accounts),
-    }
-}
-
-/// Who pays for a worker's model calls.
-pub(crate) fn payer(accounts: &Accounts) -> String {
-    match &accounts.iter().map(ToString::to_string).collect::<Vec<_>>()[..] {
-        [] => "no model key is set, so nothing is billed".into(),
-        accounts => format!("model calls are billed to {}", accounts.join(" or ")),
-    }
+        .hint("install Claude Code or Codex and set its key, or set `workers.claude.subscription = true` in config.toml, or pass --command '<command>'"))
 }

@@ -1,11 +1,11 @@
 //! One run of a worker, and what came of it.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::reason::Consequence;
 use crate::{AttemptEvent, Code, Evidence, ObjectId, Reason, Spend};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,12 +23,19 @@ pub struct Attempt {
     /// The commit that its patch applies to.
     pub base: Option<ObjectId>,
     pub patch: Option<Patch>,
+    /// The work as it was a moment ago, while the worker runs.
+    pub checkpoint: Option<Patch>,
+    /// How long the worker ran, less any pauses.
+    pub worked: Duration,
+    pub paused_until: Option<Timestamp>,
     /// The worker's own last words. They are recorded, and decide nothing.
     pub claim: Option<String>,
     pub evidence: Option<Evidence>,
     pub approval: Option<Approval>,
     /// The merged trees that were checked for it.
     pub integrations: Vec<ObjectId>,
+    /// The last move of the branch that was begun for it.
+    pub integrating: Option<Integration>,
     pub failure: Option<Reason>,
     pub spend: Spend,
 }
@@ -62,6 +69,14 @@ pub struct FileChange {
     pub removed: u64,
 }
 
+/// `commit` is the task's own, and `tip` the verified one that the branch moves to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Integration {
+    pub branch: String,
+    pub commit: ObjectId,
+    pub tip: ObjectId,
+}
+
 /// A human's leave to integrate one tree in spite of what it was held for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
@@ -80,8 +95,15 @@ impl Attempt {
         match event {
             AttemptEvent::Stepped(step) => self.step = step,
             AttemptEvent::Based(base) => self.base = Some(base),
-            AttemptEvent::Spent(spend) => self.spend = self.spend + spend,
-            AttemptEvent::WorkSaved { patch, claim } => (self.patch, self.claim) = (patch, claim),
+            AttemptEvent::Spent(charge) => self.spend = self.spend + charge.spend,
+            AttemptEvent::Paused(until) => self.paused_until = Some(until),
+            AttemptEvent::Checkpointed(patch) => self.checkpoint = Some(patch),
+            AttemptEvent::Integrating(integration) => self.integrating = Some(integration),
+            AttemptEvent::WorkSaved {
+                patch,
+                claim,
+                worked,
+            } => (self.patch, self.claim, self.worked) = (patch, claim, worked),
             AttemptEvent::Checked(evidence) => self.evidence = Some(*evidence),
             AttemptEvent::Approved(approval) => self.approval = Some(approval),
             AttemptEvent::Merged(tree) => self.integrations.push(tree),
@@ -89,11 +111,14 @@ impl Attempt {
         }
     }
 
+    /// The newest of its work that is under a ref.
+    pub fn saved(&self) -> Option<&Patch> {
+        self.patch.as_ref().or(self.checkpoint.as_ref())
+    }
+
     /// Whether it failed in a way that uses up one of the task's attempts.
     pub fn needs_repair(&self) -> bool {
-        self.failure
-            .as_ref()
-            .is_some_and(|failure| failure.code.consequence() == Consequence::Repair)
+        self.failure.as_ref().is_some_and(Reason::uses_an_attempt)
     }
 
     /// Whether its patch was good by itself, and came back from the merge queue.

@@ -14,12 +14,22 @@ pub struct Spend {
     pub usd: Money,
     /// Whether some of it is an upper bound, for an unknown model or a reply that was cut short.
     pub estimated: bool,
+    /// Whether some of it is an agent's own word about its subscription, at list prices.
+    pub reported: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
     pub usd: Money,
-    pub tokens: Option<u64>,
+    pub tokens: u64,
+}
+
+/// One model's part of an attempt's spend.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charge {
+    pub role: String,
+    pub model: String,
+    pub spend: Spend,
 }
 
 impl Money {
@@ -59,6 +69,7 @@ impl std::ops::Add for Spend {
             tokens: self.tokens.saturating_add(other.tokens),
             usd: Money(self.usd.0.saturating_add(other.usd.0)),
             estimated: self.estimated || other.estimated,
+            reported: self.reported || other.reported,
         }
     }
 }
@@ -67,21 +78,25 @@ impl Budget {
     pub fn less(self, spend: Spend) -> Self {
         Self {
             usd: Money(self.usd.0.saturating_sub(spend.usd.0)),
-            tokens: self
-                .tokens
-                .map(|tokens| tokens.saturating_sub(spend.tokens)),
+            tokens: self.tokens.saturating_sub(spend.tokens),
         }
     }
 
     /// Names the limit that `spend` has reached, if it has reached one.
     pub fn exhausted_by(self, spend: Spend) -> Option<String> {
-        if spend.usd >= self.usd {
-            return Some(format!("spent {} of the {} budget", spend.usd, self.usd));
+        (spend.usd >= self.usd || spend.tokens >= self.tokens)
+            .then(|| self.describe(spend, spend.usd < self.usd))
+    }
+
+    /// How much of it has gone, in tokens or in dollars.
+    pub fn describe(self, spend: Spend, in_tokens: bool) -> String {
+        if in_tokens {
+            format!(
+                "spent {} tokens of the budget of {}",
+                spend.tokens, self.tokens
+            )
+        } else {
+            format!("spent {} of the {} budget", spend.usd, self.usd)
         }
-        let tokens = self.tokens.filter(|&tokens| spend.tokens >= tokens)?;
-        Some(format!(
-            "spent {} tokens of the budget of {tokens}",
-            spend.tokens
-        ))
     }
 }

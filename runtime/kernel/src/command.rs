@@ -1,6 +1,12 @@
 //! What can be asked of a task, and what the answer can be.
 
-use crate::{Budget, Evidence, Landing, ObjectId, Patch, Reason, Spend, Step, TaskId};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    Budget, Charge, Evidence, Integration, Landing, ObjectId, Patch, Reason, Step, TaskId,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
@@ -27,21 +33,24 @@ pub enum Command {
 pub enum Report {
     /// The worker is about to start, on top of this commit.
     Based(ObjectId),
-    Spent(Spend),
+    Spent(Charge),
+    /// It waits for its account's rate limit until then.
+    Paused(Timestamp),
+    /// The work so far is saved, and the worker goes on.
+    Checkpointed(Patch),
     /// The worker is gone, and what it left is saved.
     Implemented {
         patch: Option<Patch>,
         claim: Option<String>,
         failure: Option<Reason>,
+        worked: Duration,
     },
     Verified(Evidence),
     /// The checks ran on this tree, which merges the patch with others.
     Merged(ObjectId),
-    Integrated {
-        branch: String,
-        commit: ObjectId,
-        tip: ObjectId,
-    },
+    /// The branch is about to move. After a crash, this says what to look for on it.
+    Integrating(Integration),
+    Integrated(Integration),
     /// The step was stopped, or did not succeed.
     Aborted(Reason),
 }

@@ -99,8 +99,14 @@ impl Decision {
             .filter(|reason| stops(reason, attempt));
         match (attempt.step.ok_or(Refusal::Stale)?, report) {
             (Step::Implement, Report::Based(base)) => self.note(number, AttemptEvent::Based(base)),
-            (Step::Implement, Report::Spent(spend)) => {
-                self.note(number, AttemptEvent::Spent(spend));
+            (Step::Implement, Report::Paused(until)) => {
+                self.note(number, AttemptEvent::Paused(until))
+            }
+            (Step::Implement, Report::Checkpointed(patch)) => {
+                self.note(number, AttemptEvent::Checkpointed(patch))
+            }
+            (Step::Implement, Report::Spent(charge)) => {
+                self.note(number, AttemptEvent::Spent(charge));
                 if let Some(reason) = self.out_of_budget() {
                     self.halt(reason);
                 }
@@ -111,12 +117,20 @@ impl Decision {
                     patch,
                     claim,
                     failure,
+                    worked,
                 },
             ) => {
                 let is_empty = patch.as_ref().is_none_or(|patch| patch.files_changed == 0);
                 let emptiness =
                     is_empty.then(|| Reason::new(Code::NoChanges, "the worker changed nothing"));
-                self.note(number, AttemptEvent::WorkSaved { patch, claim });
+                self.note(
+                    number,
+                    AttemptEvent::WorkSaved {
+                        patch,
+                        claim,
+                        worked,
+                    },
+                );
                 match halting.or(failure).or(emptiness) {
                     Some(reason) => self.fail(number, reason),
                     None => self.start(number, Step::Verify),
@@ -126,24 +140,21 @@ impl Decision {
             (Step::Integrate, Report::Merged(tree)) => {
                 self.note(number, AttemptEvent::Merged(tree))
             }
-            (
-                Step::Integrate,
-                Report::Integrated {
-                    branch,
-                    commit,
-                    tip,
-                },
-            ) => {
+            (Step::Integrate, Report::Integrating(integration)) => {
+                self.note(number, AttemptEvent::Integrating(integration))
+            }
+            (Step::Integrate, Report::Integrated(integration)) => {
                 self.note(number, AttemptEvent::Stepped(None));
-                self.record(Event::Entered(Phase::Done {
-                    branch,
-                    commit,
-                    tip,
-                }));
+                self.record(Event::Entered(Phase::Done(integration)));
             }
             (step, Report::Aborted(reason)) => {
                 let reason = halting.unwrap_or(reason);
-                if step != Step::Implement && reason.code.consequence() == Consequence::Wait {
+                if step != Step::Implement
+                    && matches!(
+                        reason.code.consequence(),
+                        Consequence::Resume | Consequence::Wait
+                    )
+                {
                     // The patch is finished, so the attempt stays open.
                     self.note(number, AttemptEvent::Stepped(None));
                     self.halt(reason);
@@ -191,7 +202,7 @@ impl Decision {
         };
         // Money that one candidate ran out of does not keep another's verified patch from landing.
         let stands = |reason: &Reason| {
-            reason.code != Code::BudgetExhausted || !leader.is_open() || leader.evidence.is_none()
+            !reason.code.is_budget() || !leader.is_open() || leader.evidence.is_none()
         };
         if let Some(reason) = self.task.halting.clone().filter(stands) {
             return self.rest(reason);
@@ -233,12 +244,7 @@ impl Decision {
     fn halt(&mut self, reason: Reason) {
         let running = self.numbers(|attempt| attempt.step.is_some() && stops(&reason, attempt));
         self.effects.extend(running.into_iter().map(Effect::Stop));
-        let gravity = |reason: &Reason| {
-            (
-                reason.code.consequence(),
-                reason.code != Code::BudgetExhausted,
-            )
-        };
+        let gravity = |reason: &Reason| (reason.code.consequence(), !reason.code.is_budget());
         if self
             .task
             .halting
@@ -309,6 +315,7 @@ impl Decision {
             match (reason.code, reason.code.consequence()) {
                 (Code::Cancelled, _) => Phase::Cancelled(reason),
                 (Code::PrerequisiteFailed, _) => Phase::Blocked(reason),
+                (_, Consequence::Resume) => Phase::Queued,
                 (_, Consequence::Wait) => Phase::Waiting(vec![reason]),
                 _ => Phase::Failed(reason),
             },
@@ -317,7 +324,7 @@ impl Decision {
 
     /// The first round is the race. Each later one goes on with the best of the one before.
     fn start_round(&mut self) {
-        if let Some(reason) = self.out_of_budget() {
+        if let Some(reason) = self.at_its_limit().or_else(|| self.out_of_budget()) {
             return self.rest(reason);
         }
         let spec = &self.task.spec;
@@ -328,7 +335,7 @@ impl Decision {
                 None,
                 (0..spec.workers.len())
                     .cycle()
-                    .take(spec.limits.best_of as usize)
+                    .take(spec.limits.best_of.min(spec.limits.agents) as usize)
                     .collect(),
             ),
         };
@@ -350,6 +357,19 @@ impl Decision {
             .budget
             .exhausted_by(self.task.spend())?;
         Some(Reason::new(Code::BudgetExhausted, limit))
+    }
+
+    fn at_its_limit(&self) -> Option<Reason> {
+        let limits = &self.task.spec.limits;
+        let message = if self.task.time_left().is_zero() {
+            let time = jiff::SignedDuration::try_from(limits.task_time).unwrap_or_default();
+            format!("its workers have run for {time:#} in all (`limits.task_time`)")
+        } else if self.task.attempts.len() >= limits.agents as usize {
+            format!("it has started {} agents (`limits.agents`)", limits.agents)
+        } else {
+            return None;
+        };
+        Some(Reason::new(Code::TaskLimit, message))
     }
 
     fn numbers(&self, wanted: impl Fn(&Attempt) -> bool) -> Vec<u32> {
@@ -377,7 +397,7 @@ impl Decision {
 
 /// Verifying and integrating cost no money.
 fn stops(reason: &Reason, attempt: &Attempt) -> bool {
-    reason.code != Code::BudgetExhausted || attempt.step == Some(Step::Implement)
+    !reason.code.is_budget() || attempt.step == Some(Step::Implement)
 }
 
 #[cfg(test)]

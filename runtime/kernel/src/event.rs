@@ -1,9 +1,13 @@
 //! What can happen to a task. Events are stored, so a change to one needs a migration.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Budget, Evidence, Landing, ObjectId, Patch, Phase, Reason, Spec, Spend, Step,
+    Approval, Budget, Charge, Evidence, Integration, Landing, ObjectId, Patch, Phase, Reason, Spec,
+    Step,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,14 +32,18 @@ pub enum Event {
 pub enum AttemptEvent {
     Stepped(Option<Step>),
     Based(ObjectId),
-    Spent(Spend),
+    Spent(Charge),
+    Paused(Timestamp),
+    Checkpointed(Patch),
     WorkSaved {
         patch: Option<Patch>,
         claim: Option<String>,
+        worked: Duration,
     },
     Checked(Box<Evidence>),
     Approved(Approval),
     /// The checks ran on this tree, which merges the patch with others.
     Merged(ObjectId),
+    Integrating(Integration),
     Failed(Reason),
 }

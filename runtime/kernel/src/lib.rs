@@ -18,8 +18,8 @@ mod schedule;
 mod spec;
 mod task;
 
-pub use attempt::{Approval, Attempt, FileChange, Patch, Step};
-pub use budget::{Budget, Money, Spend};
+pub use attempt::{Approval, Attempt, FileChange, Integration, Patch, Step};
+pub use budget::{Budget, Charge, Money, Spend};
 pub use command::{Command, Effect, Refusal, Report};
 pub use decision::Decision;
 pub use event::{AttemptEvent, Event};

@@ -29,6 +29,12 @@ pub enum Code {
     NoChanges,
     WorkerFailed,
     TimedOut,
+    Stalled,
+    MemoryLimit,
+    ProcessLimit,
+    DiskLimit,
+    OutputLimit,
+    AttemptBudgetExhausted,
     /// A bug in Proctor.
     InternalError,
     /// The patch passes only under its own version of the tests.
@@ -38,13 +44,23 @@ pub enum Code {
     /// What still fails did so on the base too.
     OldFailures,
     ApprovalRequired,
+    /// The account is paused for longer than a call can wait.
+    RateLimited,
+    /// The agent's login was renewed outside its sandbox.
+    LoginRenewed,
+    /// The supervisor died, and the next one goes on.
+    Crashed,
+
     PrerequisiteWaiting,
     /// The branch that the work goes on is checked out.
     BranchUnavailable,
     BudgetExhausted,
+    DailyBudgetExhausted,
     KeyRejected,
-    /// The supervisor stopped or died.
+    /// The supervisor stopped, or died and the next one cannot go on alone.
     Interrupted,
+    /// The task has used up its time or its number of agents.
+    TaskLimit,
     SetupFailed,
     /// Git, the disk or the sandbox failed.
     EnvironmentError,
@@ -61,6 +77,8 @@ pub(crate) enum Consequence {
     Repair,
     /// The patch waits for a human to approve or reject it.
     Hold,
+    /// The attempt does not count, and the task goes on by itself.
+    Resume,
     /// The attempt does not count, and a human can let the task go on.
     Wait,
     /// Another attempt would end the same way.
@@ -68,6 +86,10 @@ pub(crate) enum Consequence {
 }
 
 impl Reason {
+    pub fn uses_an_attempt(&self) -> bool {
+        self.code.consequence() == Consequence::Repair
+    }
+
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             code,
@@ -77,6 +99,11 @@ impl Reason {
 }
 
 impl Code {
+    /// Whether the task has no money or tokens to go on with.
+    pub(crate) fn is_budget(self) -> bool {
+        matches!(self, Self::BudgetExhausted | Self::DailyBudgetExhausted)
+    }
+
     pub(crate) fn consequence(self) -> Consequence {
         match self {
             Self::TestsFailed
@@ -92,17 +119,26 @@ impl Code {
             | Self::NoChanges
             | Self::WorkerFailed
             | Self::TimedOut
+            | Self::Stalled
+            | Self::MemoryLimit
+            | Self::ProcessLimit
+            | Self::DiskLimit
+            | Self::OutputLimit
+            | Self::AttemptBudgetExhausted
             | Self::InternalError => Consequence::Repair,
             Self::TestsChanged
             | Self::TestsMissing
             | Self::OldFailures
             | Self::ApprovalRequired => Consequence::Hold,
+            Self::RateLimited | Self::LoginRenewed | Self::Crashed => Consequence::Resume,
             Self::PrerequisiteWaiting
             | Self::BranchUnavailable
             | Self::BudgetExhausted
+            | Self::DailyBudgetExhausted
             | Self::KeyRejected
             | Self::Interrupted => Consequence::Wait,
-            Self::SetupFailed
+            Self::TaskLimit
+            | Self::SetupFailed
             | Self::EnvironmentError
             | Self::PrerequisiteFailed
             | Self::Outranked

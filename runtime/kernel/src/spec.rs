@@ -62,6 +62,8 @@ pub struct Worker {
     pub name: String,
     pub program: Program,
     pub model: Option<String>,
+    /// Whether it uses its own login, and not a key.
+    pub subscription: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +99,21 @@ pub struct Limits {
     /// For each run of the worker, and again for each run of the checks.
     pub timeout: Duration,
     pub budget: Budget,
+    /// What one attempt may take of the budget.
+    pub attempt_budget: Budget,
+    /// For all runs of the worker, one after the other.
+    pub task_time: Duration,
+    /// How long a worker may show no sign of life.
+    pub silence: Duration,
+    /// How many workers it may start in all, whatever became of them.
+    pub agents: u32,
+    /// How many levels of agents there may be.
+    pub depth: u32,
+    /// These four are for each sandbox. Sizes are in bytes.
+    pub memory: u64,
+    pub processes: u64,
+    pub disk: u64,
+    pub output: u64,
 }
 
 impl Spec {

@@ -1,9 +1,13 @@
 //! A task: the sum of its events.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Code, Event, Evidence, ObjectId, Reason, Spec, Spend, Step, TaskId};
+use crate::{
+    Attempt, Code, Event, Evidence, Integration, ObjectId, Reason, Spec, Spend, Step, TaskId,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -27,12 +31,7 @@ pub enum Phase {
     Running,
     /// A human is needed.
     Waiting(Vec<Reason>),
-    /// `commit` is the task's own, and `tip` the verified one that the branch was moved to.
-    Done {
-        branch: String,
-        commit: ObjectId,
-        tip: ObjectId,
-    },
+    Done(Integration),
     Failed(Reason),
     /// A prerequisite will never be done.
     Blocked(Reason),
@@ -178,13 +177,25 @@ impl Task {
     /// The attempt whose patch is the task's work so far.
     pub fn work(&self) -> Option<&Attempt> {
         self.lineage(self.leader())
-            .find(|attempt| attempt.patch.is_some())
+            .find(|attempt| attempt.saved().is_some())
     }
 
     pub fn spend(&self) -> Spend {
         self.attempts
             .iter()
             .fold(Spend::default(), |sum, attempt| sum + attempt.spend)
+    }
+
+    /// How long its workers may still run. Those that race each other count once.
+    pub fn time_left(&self) -> Duration {
+        let rounds = self.attempts.chunk_by(|a, b| a.round == b.round);
+        let worked = rounds.filter_map(|round| round.iter().map(|attempt| attempt.worked).max());
+        worked.fold(self.spec.limits.task_time, Duration::saturating_sub)
+    }
+
+    /// Whether nothing but `land` can change it any more.
+    pub fn has_ended(&self) -> bool {
+        !self.is_active() && !matches!(self.phase, Phase::Waiting(_))
     }
 
     /// The name that a branch of its own gets, if that is free.

@@ -2,6 +2,7 @@
 
 mod known;
 mod log;
+mod spend;
 mod transcript;
 mod writer;
 

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use proctor_kernel::{Decision, Task, TaskId};
+use jiff::Timestamp;
+use proctor_kernel::{AttemptEvent, Code, Decision, Event, Task, TaskId};
 use rusqlite::{Connection, params};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 
@@ -25,6 +26,12 @@ pub struct Store {
 pub enum Selection {
     /// Those that are queued or running.
     Active,
+    /// Those that a stop or a crash has left waiting.
+    Interrupted,
+    /// The tasks of the runs that had ended altogether by then.
+    EndedBy(Timestamp),
+    /// Those that have not ended.
+    Open,
     /// The newest tasks, of one repository or of all.
     Newest {
         repository: Option<PathBuf>,
@@ -51,14 +58,50 @@ impl Store {
         })
     }
 
-    /// Returns once the events of all the decisions are on disk, or of none.
-    pub async fn commit(&self, decisions: &[Decision]) -> Result<()> {
+    /// Returns once the events of all the decisions are on disk, or of none. `shell` comes
+    /// with those that set tasks going.
+    pub async fn commit(&self, decisions: &[Decision], shell: Option<Arc<str>>) -> Result<()> {
         let decisions = decisions.to_vec();
         self.writer
             .write(move |connection| {
                 decisions
                     .iter()
-                    .try_for_each(|decision| append(connection, decision))
+                    .try_for_each(|decision| append(connection, decision, shell.as_deref()))
+            })
+            .await
+    }
+
+    /// What was stored with a task that is active or interrupted.
+    pub async fn shell(&self, id: TaskId) -> Result<Option<String>> {
+        self.read(move |connection| {
+            Ok(
+                connection.query_one("SELECT shell FROM tasks WHERE id = ?", [id.0], |row| {
+                    row.get(0)
+                })?,
+            )
+        })
+        .await
+    }
+
+    /// The highest id that any task has ever had.
+    pub async fn last_id(&self) -> Result<TaskId> {
+        let sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'tasks'";
+        self.read(move |connection| Ok(TaskId(connection.query_one(sql, [], |row| row.get(0))?)))
+            .await
+    }
+
+    pub async fn forget(&self, ids: Vec<TaskId>) -> Result<()> {
+        self.writer
+            .write(move |connection| {
+                for sql in [
+                    "DELETE FROM events WHERE task = ?",
+                    "DELETE FROM tasks WHERE id = ?",
+                ] {
+                    let mut delete = connection.prepare_cached(sql)?;
+                    ids.iter()
+                        .try_for_each(|id| delete.execute([id.0]).map(drop))?;
+                }
+                Ok(())
             })
             .await
     }
@@ -92,6 +135,16 @@ impl Store {
                 Selection::Active => ids(
                     "SELECT id FROM tasks WHERE state IN ('queued', 'running')",
                     params![],
+                ),
+                Selection::Interrupted => ids(
+                    "SELECT id FROM tasks WHERE shell IS NOT NULL AND state = 'waiting'",
+                    params![],
+                ),
+                Selection::Open => ids("SELECT id FROM tasks WHERE ended IS NULL", params![]),
+                Selection::EndedBy(time) => ids(
+                    "SELECT id FROM tasks
+                     WHERE run NOT IN (SELECT run FROM tasks WHERE ended IS NULL OR ended > ?)",
+                    params![time.as_second()],
                 ),
                 Selection::Newest {
                     repository: None,
@@ -137,19 +190,28 @@ fn append(
     Decision {
         task, events, at, ..
     }: &Decision,
+    shell: Option<&str>,
 ) -> Result<()> {
     let mut index = connection.prepare_cached(
-        "INSERT INTO tasks (id, repository, state) VALUES (?, ?, ?)
-         ON CONFLICT (id) DO UPDATE SET state = excluded.state WHERE state != excluded.state",
-    )?;
+        "INSERT INTO tasks (id, repository, run, state, ended, shell)
+         VALUES (?1, ?2, ?3, ?4, ?5, iif(?7, ?6, NULL))
+         ON CONFLICT (id) DO UPDATE SET state = ?4, ended = ?5, shell = iif(?7, coalesce(?6, shell), NULL)
+         WHERE state != ?4 OR ?6 IS NOT NULL")?;
     index.execute(params![
         task.id.0,
         task.spec.repository.to_string_lossy(),
-        task.phase.state()
+        task.spec.run.first.0,
+        task.phase.state(),
+        task.has_ended().then(|| task.since.as_second()),
+        shell,
+        task.is_active() || task.waits_for(Code::Interrupted)
     ])?;
     let mut append = connection
         .prepare_cached("INSERT INTO events (task, at, version, event) VALUES (?, ?, ?, ?)")?;
     for event in events {
+        if let Event::Attempt(_, AttemptEvent::Spent(charge)) = event {
+            crate::spend::add(connection, &task.spec.repository, *at, charge)?;
+        }
         let event = serde_json::to_string(event).map_err(Error::from_any)?;
         append.execute(params![task.id.0, at.to_string(), EVENT_VERSION, event])?;
     }

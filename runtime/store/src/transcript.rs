@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use fs_err as fs;
 use jiff::Timestamp;
@@ -86,6 +87,33 @@ impl Transcripts {
         })
     }
 
+    /// Each transcript's age and size.
+    pub fn list(&self) -> io::Result<Vec<(Duration, u64, TaskId)>> {
+        let describe = |entry: fs::DirEntry| {
+            let (task, file) = (
+                entry.path().file_stem()?.to_str()?.parse().ok()?,
+                entry.metadata().ok()?,
+            );
+            Some((
+                file.modified().ok()?.elapsed().unwrap_or_default(),
+                file.len(),
+                task,
+            ))
+        };
+        Ok(fs::read_dir(&self.dir)?
+            .flatten()
+            .filter_map(describe)
+            .collect())
+    }
+
+    pub fn remove(&self, task: TaskId) -> io::Result<()> {
+        fs::remove_file(self.path(task))
+    }
+
+    fn path(&self, task: TaskId) -> PathBuf {
+        self.dir.join(format!("{task}.jsonl"))
+    }
+
     /// Writers and readers of one task share one value, through which they wake each other.
     pub fn of(&self, task: TaskId) -> io::Result<Arc<Transcript>> {
         let mut open = self.open.lock().expect("nothing panics under this lock");
@@ -95,7 +123,7 @@ impl Transcripts {
         let file = fs::OpenOptions::new()
             .create(true)
             .append(true)
-            .open(self.dir.join(format!("{task}.jsonl")))?;
+            .open(self.path(task))?;
         let size = file.metadata()?.len().into();
         let transcript = Arc::new(Transcript {
             file,

@@ -4,10 +4,13 @@
 
 mod model;
 mod outcome;
+mod protocols;
+mod vendors;
 mod world;
 
 pub use model::{KEY, Model, Reply, Seen};
 pub use outcome::{Outcome, Running};
+pub use vendors::{FRESH_TOKEN, Vendors};
 pub use world::{World, processes_marked};
 
 /// A project whose check passes once `answer` holds 42.

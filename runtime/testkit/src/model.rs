@@ -4,21 +4,28 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use axum::body::Body;
-use axum::extract::State;
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::Response;
+use axum::serve::ListenerExt;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::World;
+use crate::protocols::{Counts, chat, messages, responses};
 
 /// The real key, which no worker may see.
 pub const KEY: &str = "sk-real-0123456789abcdef";
-const INPUT: u64 = 1000;
-const CACHE_READ: u64 = 20_000;
-const OUTPUT: u64 = 300;
+const USUAL: Counts = Counts {
+    input: 1000,
+    cache_read: 20_000,
+    output: 300,
+};
+/// The most that a greedy reply generates, if it may.
+const GREED: u64 = 20_000;
 
 #[derive(Debug, Clone)]
 pub enum Reply {
@@ -29,6 +36,10 @@ pub enum Reply {
     Error(u16),
     /// A stream that never gets to its end.
     Stalled,
+    /// A rate limit that lifts after this many seconds.
+    RateLimited(u32),
+    /// A slow reply that is as long as the request allows, to a prompt that is billed by its size.
+    Greedy,
 }
 
 #[derive(Debug, Clone)]
@@ -42,14 +53,15 @@ pub struct Seen {
 struct Books {
     script: VecDeque<Reply>,
     seen: Vec<Seen>,
-    billed_calls: u64,
+    billed: Vec<Counts>,
 }
 
 #[derive(Debug)]
 pub struct Model {
     pub address: std::net::SocketAddr,
     books: Arc<Mutex<Books>>,
-    _server: tokio::runtime::Runtime,
+    pub(crate) server: tokio::runtime::Runtime,
+    pub(crate) router: axum::Router,
 }
 
 impl Model {
@@ -68,19 +80,22 @@ impl Model {
             .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
             .unwrap();
         let address = listener.local_addr().unwrap();
+        let router = axum::Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(books.clone());
         server.spawn(
             axum::serve(
-                listener,
-                axum::Router::new()
-                    .fallback(answer)
-                    .with_state(books.clone()),
+                listener.tap_io(|stream| stream.set_nodelay(true).unwrap()),
+                router.clone(),
             )
             .into_future(),
         );
         Self {
             address,
             books,
-            _server: server,
+            server,
+            router,
         }
     }
 
@@ -98,11 +113,18 @@ impl Model {
 
     /// The bill so far, as a task's `spend`, at these dollars per million tokens.
     pub fn bill(&self, input: f64, cache_read: f64, output: f64) -> Value {
-        let calls = self.books.lock().unwrap().billed_calls;
-        let millionths =
-            (INPUT as f64 * input + CACHE_READ as f64 * cache_read + OUTPUT as f64 * output)
-                .round();
-        json!({"tokens": calls * (INPUT + CACHE_READ + OUTPUT), "usd": calls as f64 * millionths / 1e6, "estimated": false})
+        let billed = &self.books.lock().unwrap().billed;
+        let cost = |call: &Counts| {
+            (call.input as f64 * input
+                + call.cache_read as f64 * cache_read
+                + call.output as f64 * output)
+                * 1e3
+        };
+        let tokens: u64 = billed
+            .iter()
+            .map(|call| call.input + call.cache_read + call.output)
+            .sum();
+        json!({"tokens": tokens, "usd": billed.iter().map(cost).sum::<f64>().round() / 1e9, "estimated": false, "reported": false})
     }
 }
 
@@ -110,39 +132,65 @@ async fn answer(
     State(books): State<Arc<Mutex<Books>>>,
     uri: Uri,
     headers: HeaderMap,
-    body: String,
+    body: Bytes,
 ) -> Response {
-    let request: Value = serde_json::from_str(&body).unwrap_or_default();
-    let mut books = books.lock().unwrap();
-    books.seen.push(Seen {
+    // Codex compresses what it sends to its own vendor.
+    let request = serde_json::from_slice(&body).unwrap_or(json!({"stream": true}));
+    let wants_websocket = headers.contains_key("upgrade");
+    let seen = Seen {
         uri: uri.to_string(),
         headers,
         body: request.clone(),
-    });
+    };
+    books.lock().unwrap().seen.push(seen);
     let protocol = match uri.path() {
+        _ if wants_websocket => return respond(426, "application/json", "{}".into()),
         "/v1/messages" => messages,
-        "/v1/responses" => responses,
+        "/v1/responses" | "/backend-api/codex/responses" => responses,
         "/v1/chat/completions" => chat,
         _ => {
             return respond(
                 200,
                 "application/json",
-                json!({"input_tokens": INPUT}).to_string().into(),
+                json!({"input_tokens": USUAL.input}).to_string().into(),
             );
         }
     };
-    let reply = books.script.pop_front().unwrap_or(Reply::Text("Done."));
-    if let Reply::Error(status) = reply {
-        return respond(
-            status,
-            "application/json",
-            json!({"error": {"message": format!("No good: {KEY}")}})
-                .to_string()
-                .into(),
-        );
-    }
-    books.billed_calls += 1;
-    let (whole, mut events) = protocol(&request, &reply, &format!("call_{}", books.billed_calls));
+    let reply = books
+        .lock()
+        .unwrap()
+        .script
+        .pop_front()
+        .unwrap_or(Reply::Text("Done."));
+    let counts = match reply {
+        Reply::Error(status) => {
+            return respond(
+                status,
+                "application/json",
+                json!({"error": {"message": format!("No good: {KEY}")}})
+                    .to_string()
+                    .into(),
+            );
+        }
+        Reply::RateLimited(seconds) => return rate_limited(seconds),
+        Reply::Greedy => {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            let limits = ["max_tokens", "max_output_tokens", "max_completion_tokens"]
+                .map(|field| request[field].as_u64());
+            Counts {
+                input: body.len() as u64 / 4,
+                cache_read: 0,
+                output: limits.into_iter().flatten().fold(GREED, u64::min),
+            }
+        }
+        _ => USUAL,
+    };
+    let id = {
+        let billed = &mut books.lock().unwrap().billed;
+        billed.push(counts);
+        format!("call_{}", billed.len())
+    };
+    let (whole, mut events) = protocol(&request, &reply, &id, counts);
     if request["stream"] != true {
         return respond(200, "application/json", whole.to_string().into());
     }
@@ -171,99 +219,33 @@ async fn answer(
     )
 }
 
-fn respond(status: u16, kind: &str, body: Body) -> Response {
+/// With the headers and the body of a key's limit and of either vendor's subscription.
+fn rate_limited(seconds: u32) -> Response {
+    let reset = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
+        + u64::from(seconds);
+    let error = json!({"type": "error", "error": {"type": "usage_limit_reached", "message": "Slow down", "resets_at": reset}});
+    let mut response = respond(429, "application/json", error.to_string().into());
+    for (name, value) in [
+        ("retry-after", seconds.to_string()),
+        ("anthropic-ratelimit-unified-status", "rejected".into()),
+        (
+            "anthropic-ratelimit-unified-representative-claim",
+            "five_hour".into(),
+        ),
+        ("anthropic-ratelimit-unified-reset", reset.to_string()),
+    ] {
+        response.headers_mut().insert(name, value.parse().unwrap());
+    }
+    response
+}
+
+pub(crate) fn respond(status: u16, kind: &str, body: Body) -> Response {
     Response::builder()
         .status(StatusCode::from_u16(status).unwrap())
         .header("content-type", kind)
         .body(body)
         .unwrap()
-}
-
-fn text(reply: &Reply) -> &'static str {
-    if let Reply::Text(text) = reply {
-        text
-    } else {
-        "Thinking it over."
-    }
-}
-
-/// Each protocol gives the whole reply, and the same as a stream of events.
-fn messages(request: &Value, reply: &Reply, id: &str) -> (Value, Vec<Value>) {
-    let (block, start, delta, stop) = match reply {
-        Reply::Shell(command) => {
-            let call =
-                |input| json!({"type": "tool_use", "id": id, "name": "Bash", "input": input});
-            let input = json!({"command": command});
-            (
-                call(input.clone()),
-                call(json!({})),
-                json!({"type": "input_json_delta", "partial_json": input.to_string()}),
-                "tool_use",
-            )
-        }
-        _ => (
-            json!({"type": "text", "text": text(reply)}),
-            json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": text(reply)}),
-            "end_turn",
-        ),
-    };
-    let message = |content, stop: Option<&str>, output| {
-        let usage = json!({"input_tokens": INPUT, "cache_read_input_tokens": CACHE_READ, "output_tokens": output});
-        json!({"type": "message", "id": id, "role": "assistant", "model": request["model"], "content": content, "stop_reason": stop, "usage": usage})
-    };
-    let events = vec![
-        json!({"type": "message_start", "message": message(json!([]), None, 1)}),
-        json!({"type": "content_block_start", "index": 0, "content_block": start}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": OUTPUT}}),
-        json!({"type": "message_stop"}),
-    ];
-    (message(json!([block]), Some(stop), OUTPUT), events)
-}
-
-fn responses(request: &Value, reply: &Reply, id: &str) -> (Value, Vec<Value>) {
-    let item = match reply {
-        // Codex's newer models take one tool, which runs JavaScript that calls the others.
-        Reply::Shell(command) if request["tools"].as_array().is_none_or(Vec::is_empty) => {
-            json!({"type": "custom_tool_call", "call_id": id, "name": "exec", "input": format!("text(await tools.exec_command({}))", json!({"cmd": command}))})
-        }
-        Reply::Shell(command) => {
-            json!({"type": "function_call", "call_id": id, "name": "exec_command", "arguments": json!({"cmd": command}).to_string()})
-        }
-        _ => {
-            json!({"type": "message", "id": id, "role": "assistant", "content": [{"type": "output_text", "text": text(reply)}]})
-        }
-    };
-    let usage = json!({
-        "input_tokens": INPUT + CACHE_READ, "input_tokens_details": {"cached_tokens": CACHE_READ},
-        "output_tokens": OUTPUT, "total_tokens": INPUT + CACHE_READ + OUTPUT,
-    });
-    let whole = json!({"id": id, "model": request["model"], "output": [item], "usage": usage});
-    let events = vec![
-        json!({"type": "response.created", "response": {"id": id, "usage": {"input_tokens": 0, "output_tokens": 0}}}),
-        json!({"type": "response.in_progress", "response": {"id": id, "usage": null}}),
-        json!({"type": "response.output_item.done", "item": item}),
-        json!({"type": "response.completed", "response": whole}),
-    ];
-    (whole, events)
-}
-
-fn chat(request: &Value, reply: &Reply, id: &str) -> (Value, Vec<Value>) {
-    let usage = json!({"prompt_tokens": INPUT + CACHE_READ, "prompt_tokens_details": {"cached_tokens": CACHE_READ}, "completion_tokens": OUTPUT});
-    let chunk = |delta, finish: Option<&str>| json!({"id": id, "choices": [{"delta": delta, "finish_reason": finish}], "usage": null});
-    let mut events = vec![
-        chunk(json!({"role": "assistant"}), None),
-        chunk(json!({"content": text(reply)}), None),
-        chunk(json!({}), Some("stop")),
-    ];
-    events.extend(
-        (request["stream_options"]["include_usage"] == true)
-            .then(|| json!({"id": id, "choices": [], "usage": usage})),
-    );
-    (
-        json!({"id": id, "choices": [{"message": {"content": text(reply)}}], "usage": usage}),
-        events,
-    )
 }

@@ -49,6 +49,10 @@ impl Running {
         self
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn interrupt(self) -> Outcome {
         self.signal(Signal::INT)
     }

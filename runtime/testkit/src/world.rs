@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use proctor_sandbox::Environment;
 
@@ -120,23 +121,24 @@ impl World {
 
     /// Puts `probe` on PATH; see `examples/probe.rs`.
     pub fn with_probe(self) -> Self {
-        static PROBE: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
-            let built = std::env::current_exe().unwrap().with_extension("probe");
-            let draft = built.with_extension(format!("probe-{}", std::process::id()));
-            let source = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/probe.rs");
-            assert!(
-                Command::new("rustc")
-                    .args(["--edition=2024", source, "-o"])
-                    .arg(&draft)
-                    .status()
-                    .unwrap()
-                    .success()
-            );
-            fs::rename(draft, &built).unwrap();
-            built
-        });
+        static PROBE: LazyLock<PathBuf> = LazyLock::new(|| compile("probe", "bin"));
         self.install(&PROBE, "probe");
         self
+    }
+
+    /// A supervisor that kills itself at this edge of a commit; see `examples/tripwire.rs`.
+    pub fn serve_until_edge(&self, edge: u32) -> Running {
+        static TRIPWIRE: LazyLock<PathBuf> = LazyLock::new(|| compile("tripwire", "cdylib"));
+        self.install(&TRIPWIRE, "tripwire.so");
+        let mut serve = self.command(self.path("bin/proctor"), &["serve"]);
+        serve
+            .env("LD_PRELOAD", self.path("bin/tripwire.so"))
+            .env("TRIPWIRE", edge.to_string());
+        Running::start(serve)
+    }
+
+    pub fn variables(&self) -> Environment {
+        self.env.clone().into_iter().collect()
     }
 
     /// Writes a file, by its path in this world. One with a shebang is executable.
@@ -267,6 +269,19 @@ impl Drop for World {
             proctor_sandbox::workspace::remove_tree(&self.root).unwrap();
         }
     }
+}
+
+fn compile(example: &str, kind: &str) -> PathBuf {
+    let built = std::env::current_exe().unwrap().with_extension(example);
+    let draft = built.with_extension(format!("{example}-{}", std::process::id()));
+    let source = format!("{}/examples/{example}.rs", env!("CARGO_MANIFEST_DIR"));
+    let rustc = Command::new("rustc")
+        .args(["--edition=2024", "--crate-type", kind, &source, "-o"])
+        .arg(&draft)
+        .status();
+    assert!(rustc.unwrap().success());
+    fs::rename(draft, &built).unwrap();
+    built
 }
 
 /// How many `probe linger MARK` processes there are on this machine.

@@ -94,6 +94,12 @@ impl Lab {
                 run.exit.unwrap_or_default()
             )
         };
+        if let Some(overrun) = run.overrun {
+            return failed(
+                crate::overrun_code(overrun),
+                format!("`{command}` {overrun}"),
+            );
+        }
         match run.exit {
             None => {
                 return failed(

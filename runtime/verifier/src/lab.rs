@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fs_err as fs;
 use proctor_kernel::Checks;
 use proctor_sandbox::blocking;
-use proctor_sandbox::confine::Exit;
+use proctor_sandbox::confine::{Exit, Overrun};
 use proctor_sandbox::git::{self, Oid, Repo};
 pub use proctor_sandbox::workspace::Error;
 use proctor_sandbox::workspace::{Depot, Snapshot, Workspace};
@@ -72,8 +72,9 @@ pub enum Reuse {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Run {
-    /// Absent if it timed out.
+    /// Absent if it timed out or passed a cap.
     pub(crate) exit: Option<u8>,
+    pub(crate) overrun: Option<Overrun>,
     pub(crate) duration: Duration,
     pub(crate) output: String,
     pub(crate) report: Report,
@@ -237,9 +238,10 @@ impl Lab {
                 (self.on_line)(&line);
             }
         });
-        let exit = match exit.await? {
-            Exit::Code(code) => Some(code),
-            Exit::TimedOut => None,
+        let (exit, overrun) = match exit.await? {
+            Exit::Code(code) => (Some(code), None),
+            Exit::TimedOut => (None, None),
+            Exit::Overran(overrun) => (None, Some(overrun)),
             Exit::Stopped => return Err(Error::Stopped),
         };
         let (duration, (stream, wanted_network)) = (
@@ -257,6 +259,7 @@ impl Lab {
         });
         Ok(Run {
             exit,
+            overrun,
             duration,
             output: tail.text(),
             report: report.await,

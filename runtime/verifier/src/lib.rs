@@ -18,8 +18,19 @@ mod verdict;
 pub use detect::{Detected, LOOKED_FOR, detect, setup_inputs};
 pub use lab::{Error, Lab, Reuse, Slots};
 pub use patch::Globs;
+use proctor_kernel::Code;
+use proctor_sandbox::confine::Overrun;
 pub use tail::Tail;
 pub use verdict::{Candidate, Judgement, VerifiedPatch};
+
+pub fn overrun_code(overrun: Overrun) -> Code {
+    match overrun {
+        Overrun::Memory(_) => Code::MemoryLimit,
+        Overrun::Processes(_) => Code::ProcessLimit,
+        Overrun::Disk(_) | Overrun::FullDisk(_) => Code::DiskLimit,
+        Overrun::Output(_) => Code::OutputLimit,
+    }
+}
 
 /// Names a few things, and counts the rest.
 pub fn some_of(names: impl IntoIterator<Item: AsRef<str>>) -> String {

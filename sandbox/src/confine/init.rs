@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, exit};
+use std::sync::OnceLock;
 use std::{fs, thread};
 
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -17,9 +18,12 @@ use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, getegid, geteu
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::{
-    FAILED, GRACE, LAUNCHER_ARGUMENT, Plan, STARTED, Step, WORKER_ID, checked, rename, rootfs,
-    seccomp,
+    Exit, FAILED, GRACE, LAUNCHER_ARGUMENT, Overrun, Plan, STARTED, Source, Step, TERMINATE,
+    WORKER_ID, checked, rename, rootfs, seccomp, watchdog,
 };
+
+/// The cap that the watchdog has ended the sandbox for.
+static OVERRUN: OnceLock<Overrun> = OnceLock::new();
 
 /// If this process was started as a [`Launcher`](super::Launcher), runs the sandbox and exits.
 /// Call it first in `main`, before any thread exists.
@@ -42,7 +46,13 @@ pub fn serve_if_launcher() {
     };
     // Nobody is left to tell if one of these writes fails.
     let _ = match start(&control) {
-        Ok(command) => control.write_all(&[supervise(command)]),
+        Ok(command) => {
+            let code = supervise(command);
+            let exit = OVERRUN
+                .get()
+                .map_or(Exit::Code(code), |&overrun| Exit::Overran(overrun));
+            writeln!(control, "{}", serde_json::json!(exit))
+        }
         Err(error) => write!(control, "{}{error}", char::from(FAILED)),
     };
     exit(0)
@@ -78,6 +88,7 @@ fn start(control: &UnixStream) -> io::Result<Pid> {
         Ok(rustix::stdio::dup2_stderr(&null)?)
     };
 
+    let is_root = geteuid().is_root();
     enter_namespaces()?;
     // SAFETY: this process has one thread, so the child is free to do anything.
     if checked(unsafe { libc::fork() }).step("fork")? != 0 {
@@ -87,6 +98,7 @@ fn start(control: &UnixStream) -> io::Result<Pid> {
     }
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     rustix::system::sethostname(b"proctor")?;
+    watchdog::set_backstops(plan.caps, is_root).step("set limits")?;
     rootfs::enter(&plan.mounts)?;
     raise_loopback().step("bring up loopback")?;
     let listen = |&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).step(port);
@@ -101,6 +113,10 @@ fn start(control: &UnixStream) -> io::Result<Pid> {
     release_output()?;
     announce(control, &listeners)?;
     thread::spawn(move || obey(requests));
+    thread::spawn(move || {
+        OVERRUN.get_or_init(|| watchdog::watch(plan.caps));
+        signal_all(libc::SIGKILL);
+    });
     Ok(command)
 }
 
@@ -172,9 +188,19 @@ fn spawn(plan: &Plan) -> io::Result<Pid> {
         .current_dir(&plan.cwd)
         .stdin(stdin);
 
-    let program = program.clone();
+    let mounted = plan
+        .mounts
+        .iter()
+        .filter(|mount| matches!(mount.source, Source::Writable(_)) && mount.at.is_file());
+    let mounted: Vec<_> = mounted.map(|mount| mount.at.clone()).collect();
+    let (program, needs_renames) = (program.clone(), !mounted.is_empty());
     let filtered = thread::spawn(move || {
         let renames = seccomp::install().step("install the system call filter")?;
+        if needs_renames && renames.is_none() {
+            return Err(io::Error::other(
+                "a login cannot be lent under another listening seccomp filter, as on WSL",
+            ));
+        }
         io::Result::Ok((
             renames,
             command.spawn().step(format_args!("run {program}"))?,
@@ -182,7 +208,7 @@ fn spawn(plan: &Plan) -> io::Result<Pid> {
     });
     let (renames, child) = filtered.join().expect("spawning does not panic")?;
     if let Some(renames) = renames {
-        thread::spawn(move || renames.serve(rename::prepare));
+        thread::spawn(move || renames.serve(|call| rename::assist(call, &mounted)));
     }
     Ok(Pid::from_child(&child))
 }
@@ -203,9 +229,12 @@ fn announce(control: &UnixStream, listeners: &[TcpListener]) -> io::Result<()> {
 }
 
 fn obey(mut requests: impl Read) {
-    while requests.read_exact(&mut [0]).is_ok() {
-        signal_all(libc::SIGTERM);
-        thread::sleep(GRACE);
+    let mut request = [0];
+    while requests.read_exact(&mut request).is_ok() {
+        if request == [TERMINATE] {
+            signal_all(libc::SIGTERM);
+            thread::sleep(GRACE);
+        }
         signal_all(libc::SIGKILL);
     }
     exit(0)

@@ -7,21 +7,26 @@
 //! supervisor                         init
 //!     plan, one line of JSON  ->
 //!                             <-     STARTED and the listeners, or FAILED and why
-//!     any byte                ->     SIGTERM to everything, SIGKILL after the grace period
+//!     TERMINATE               ->     SIGTERM to everything, SIGKILL after the grace period
+//!     KILL                    ->     SIGKILL at once
 //!     end of file             ->     exit, which ends every process in the sandbox
-//!                             <-     the exit code, once no other process is left
+//!                             <-     how it ended, as JSON, once no other process is left
 //! ```
 
+mod caps;
+pub(crate) mod disk;
 mod init;
 mod plan;
 mod process;
 mod rename;
 mod rootfs;
 mod seccomp;
+mod watchdog;
 
 use std::io;
 use std::time::Duration;
 
+pub use caps::{Caps, Overrun};
 pub use init::{serve_if_launcher, withhold_inherited_descriptors};
 pub use plan::{Mount, Plan, Source, shell};
 pub use process::{Exit, Launcher, Process, Stream};
@@ -32,9 +37,13 @@ pub const GRACE: Duration = Duration::from_secs(2);
 /// The user and group that a sandboxed process runs as, whoever started it.
 pub(crate) const WORKER_ID: u32 = 1000;
 
+/// How often a sandbox is measured against its caps.
+const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const LAUNCHER_ARGUMENT: &str = "__sandbox";
 const STARTED: u8 = b'+';
 const FAILED: u8 = b'-';
+const TERMINATE: u8 = b't';
+const KILL: u8 = b'k';
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Caps;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// In any order; `/proc`, `/dev` and `/tmp` are always there.
@@ -16,6 +18,7 @@ pub struct Plan {
     /// Ports on the sandbox's own loopback whose listeners are handed to the supervisor. They are
     /// the only way out.
     pub ports: Vec<u16>,
+    pub caps: Caps,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

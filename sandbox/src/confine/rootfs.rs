@@ -17,6 +17,8 @@ use rustix::mount::{
 
 use super::{Mount, Source, Step, checked};
 
+/// The directories that are in memory.
+pub(super) const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -77,7 +79,7 @@ fn standard_mounts() -> Vec<Mount> {
         .filter(|device| device.exists())
         .map(Mount::read_only);
     let links = DEVICE_LINKS.map(|(at, target)| Mount::new(at, Source::Symlink(target.into())));
-    let temporary = ["/tmp", "/var/tmp", "/dev/shm"].map(|at| Mount::new(at, Source::Memory));
+    let temporary = TEMPORARY.map(|at| Mount::new(at, Source::Memory));
     devices.chain(links).chain(temporary).collect()
 }
 

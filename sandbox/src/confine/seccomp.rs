@@ -7,7 +7,7 @@ use std::ffi::{CStr, OsStr};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io, mem};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
@@ -40,6 +40,9 @@ const FOREIGN_CALLS: u32 = 0x4000_0000;
 
 /// The renames that the filter has paused.
 pub(super) struct Renames(OwnedFd);
+
+/// One of them.
+pub(super) struct Rename(libc::seccomp_notif);
 
 /// Filters this thread and its future children.
 ///
@@ -116,9 +119,9 @@ fn program(on_rename: u32) -> Vec<sock_filter> {
 }
 
 impl Renames {
-    /// Calls `prepare` with the source of each rename, then lets the call go on. The kernel still
-    /// checks and performs it, so nothing here decides what is allowed.
-    pub(super) fn serve(self, prepare: fn(&Path) -> io::Result<()>) {
+    /// Shows each rename to `assist`, and unless that has done it, lets the call go on. The kernel then
+    /// still checks it. Init has no rights that the caller lacks, so nothing here decides what is allowed.
+    pub(super) fn serve(self, assist: impl Fn(&Rename) -> io::Result<bool>) {
         let listener = self.0.as_raw_fd();
         loop {
             // SAFETY: the structure is all integers, and the kernel wants it zeroed.
@@ -130,8 +133,12 @@ impl Renames {
                 continue;
             }
             // If this fails, the rename itself reports what is wrong.
-            let _ = source(&call).and_then(|path| prepare(&path));
-            let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as _;
+            let is_done = assist(&Rename(call)).unwrap_or(false);
+            let flags = if is_done {
+                0
+            } else {
+                libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as _
+            };
             let reply = libc::seccomp_notif_resp {
                 id: call.id,
                 val: 0,
@@ -144,20 +151,32 @@ impl Renames {
     }
 }
 
-/// The path that a paused call is about to rename, as init can reach it.
-fn source(call: &libc::seccomp_notif) -> io::Result<PathBuf> {
-    let [first, second, ..] = call.data.args;
-    let (dir, address) = match arch::RENAME {
-        Some(plain) if plain == c_long::from(call.data.nr) => (libc::AT_FDCWD, first),
-        _ => (first as i32, second),
-    };
-    let process = PathBuf::from(format!("/proc/{}", call.pid));
-    let mut buffer = [0; libc::PATH_MAX as usize];
-    let length = fs::File::open(process.join("mem"))?.read_at(&mut buffer, address)?;
-    let path = CStr::from_bytes_until_nul(&buffer[..length]).map_err(io::Error::other)?;
-    let start = match dir {
-        libc::AT_FDCWD => process.join("cwd"),
-        dir => process.join(format!("fd/{dir}")),
-    };
-    Ok(start.join(OsStr::from_bytes(path.to_bytes())))
+impl Rename {
+    pub(super) fn source(&self) -> io::Result<PathBuf> {
+        self.path(0)
+    }
+
+    pub(super) fn target(&self) -> io::Result<PathBuf> {
+        self.path(1)
+    }
+
+    /// One of the call's two paths, as init can reach it.
+    fn path(&self, index: usize) -> io::Result<PathBuf> {
+        let (call, arguments) = (&self.0, self.0.data.args);
+        let (dir, address) = match arch::RENAME {
+            Some(plain) if plain == c_long::from(call.data.nr) => {
+                (libc::AT_FDCWD, arguments[index])
+            }
+            _ => (arguments[2 * index] as i32, arguments[2 * index + 1]),
+        };
+        let process = PathBuf::from(format!("/proc/{}", call.pid));
+        let mut buffer = [0; libc::PATH_MAX as usize];
+        let length = fs::File::open(process.join("mem"))?.read_at(&mut buffer, address)?;
+        let path = CStr::from_bytes_until_nul(&buffer[..length]).map_err(io::Error::other)?;
+        let start = match dir {
+            libc::AT_FDCWD => process.join("cwd"),
+            dir => process.join(format!("fd/{dir}")),
+        };
+        Ok(start.join(OsStr::from_bytes(path.to_bytes())))
+    }
 }

@@ -46,3 +46,11 @@ impl Repo {
         }
     }
 }
+
+/// Whether a branch has one of the names that Proctor gives to its own.
+pub fn is_proctors(branch: &str) -> bool {
+    branch
+        .strip_prefix("proctor")
+        .and_then(|rest| rest.strip_prefix(['/', '-']))
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}

@@ -4,11 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
+use std::time::Duration;
 
 use bstr::{BStr, ByteSlice};
 use rustix::process::{Pid, setpriority_process};
 
 use super::{Error, Oid, Result};
+use crate::unattended;
 
 /// The niceness of work that must not hold up a run.
 const LOW_PRIORITY: i32 = 10;
@@ -20,6 +22,7 @@ pub(crate) struct Git {
     arguments: Vec<OsString>,
     input: Vec<u8>,
     yields: bool,
+    time_limit: Option<Duration>,
 }
 
 impl Git {
@@ -31,6 +34,7 @@ impl Git {
             arguments: Vec::new(),
             input: Vec::new(),
             yields: false,
+            time_limit: None,
         }
     }
 
@@ -64,6 +68,15 @@ impl Git {
     pub(super) fn at_low_priority(self) -> Self {
         Self {
             yields: true,
+            ..self
+        }
+    }
+
+    /// For a command that starts a program which might prompt.
+    pub(super) fn unattended(mut self, time_limit: Duration) -> Self {
+        unattended::detach(&mut self.command);
+        Self {
+            time_limit: Some(time_limit),
             ..self
         }
     }
@@ -147,7 +160,10 @@ impl Git {
                 // If git stops reading, its exit status says why.
                 scope.spawn(move || stdin.write_all(&self.input));
             }
-            Ok(child.wait_with_output()?)
+            Ok(match self.time_limit {
+                Some(limit) => unattended::output_within(child, limit),
+                None => child.wait_with_output(),
+            }?)
         })
     }
 }

@@ -10,10 +10,13 @@ mod diff;
 mod graft;
 mod objects;
 mod repo;
+mod sign;
+mod submodule;
 
 use std::fmt;
 use std::path::PathBuf;
 
+pub use branch::is_proctors;
 pub use checkout::{Checkout, Merge};
 pub(crate) use command::{Git, records};
 pub use diff::{Change, FileStat};

@@ -1,8 +1,9 @@
 //! Opens a repository, and writes commits and refs to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use super::{Error, Git, Oid, Result, records};
 use crate::Environment;
@@ -16,6 +17,8 @@ const VARIABLES: &[&str] = &[
     "TZ",
     "XDG_CONFIG_HOME",
     "SSH_AUTH_SOCK",
+    "GNUPGHOME",
+    "XDG_RUNTIME_DIR",
     "SUDO_UID",
     "GIT_EXEC_PATH",
     "GIT_CONFIG",
@@ -30,6 +33,10 @@ const ALWAYS: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.fsync=committed,reference",
     "core.fsyncMethod=batch",
+    // The user's own git may hold a lock for a moment.
+    "core.filesRefLockTimeout=10000",
+    "core.packedRefsTimeout=10000",
+    "reftable.lockTimeout=10000",
     "gc.auto=0",
     "maintenance.auto=false",
 ];
@@ -55,11 +62,13 @@ const PLAIN_CHECKOUT: &[&str] = &[
 #[derive(Debug)]
 pub struct Repo {
     program: PathBuf,
-    caller: Environment,
+    pub(super) caller: Environment,
     root: PathBuf,
     git_dir: PathBuf,
     common_dir: PathBuf,
     config: BTreeMap<String, String>,
+    /// Why signing failed, after which it is not tried again.
+    pub(super) unsigned: OnceLock<String>,
 }
 
 impl Repo {
@@ -89,13 +98,21 @@ impl Repo {
         match Self::open(root, caller) {
             Ok(repo) if repo.common_dir == common_dir => Ok(repo),
             Err(error) if !common_dir.exists() => Err(error),
-            _ => Self::at(
-                root.into(),
-                common_dir.join("gone"),
-                common_dir.into(),
-                caller,
-            ),
+            _ => Self::without_work_tree(root, common_dir, caller),
         }
+    }
+
+    pub(super) fn without_work_tree(
+        root: &Path,
+        common_dir: &Path,
+        caller: &Environment,
+    ) -> Result<Self> {
+        Self::at(
+            root.into(),
+            common_dir.join("gone"),
+            common_dir.into(),
+            caller,
+        )
     }
 
     fn at(
@@ -112,6 +129,7 @@ impl Repo {
             git_dir,
             common_dir,
             config: BTreeMap::new(),
+            unsigned: OnceLock::new(),
         };
         for record in records(&repo.git("config -z --list").run()?).map(ToString::to_string) {
             let (key, value) = record.split_once('\n').unwrap_or((&record, "true"));
@@ -154,6 +172,13 @@ impl Repo {
         bstr::join("\n", rules)
     }
 
+    /// Whether git fetches objects only when it needs them.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.config
+            .keys()
+            .any(|key| key.ends_with(".promisor") || key == "extensions.partialclone")
+    }
+
     pub(crate) fn object_format(&self) -> &str {
         self.config("extensions.objectformat").unwrap_or("sha1")
     }
@@ -166,6 +191,7 @@ impl Repo {
         } else {
             git.in_dir(&self.common_dir)
                 .env("GIT_DIR", &self.common_dir)
+                .env("GIT_WORK_TREE", &self.common_dir)
         }
     }
 
@@ -188,6 +214,10 @@ impl Repo {
 
     /// Writes a commit in the user's name, or in Proctor's if they have set none.
     pub fn commit(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Result<Oid> {
+        self.commit_tree(tree, parents, message).oid()
+    }
+
+    pub(super) fn commit_tree(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Git {
         let mut git = self
             .git("commit-tree")
             .args([tree.as_str()])
@@ -206,7 +236,6 @@ impl Repo {
             }
         }
         git.args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]))
-            .oid()
     }
 
     /// Creates a ref, and returns its name. It never moves one: if `name` is taken by another
@@ -230,6 +259,47 @@ impl Repo {
             first_error.get_or_insert(error);
         }
         Err(first_error.expect("every name was tried"))
+    }
+
+    /// Points a ref that Proctor has created at another commit.
+    pub fn move_ref(&self, name: &str, commit: &Oid) -> Result<()> {
+        self.git("update-ref")
+            .args([name, commit.as_str()])
+            .run()
+            .map(drop)
+    }
+
+    /// Deletes those of the refs that still point at these commits.
+    pub fn delete_refs(&self, refs: &[(String, Oid)]) -> Result<()> {
+        let now = self.git("for-each-ref --format=%(refname)%20%(objectname) refs/proctor refs/proctor-* refs/proctor-*/** refs/heads").text()?;
+        let (now, work_trees) = (
+            HashSet::<_>::from_iter(now.lines()),
+            self.git("worktree list --porcelain").text()?,
+        );
+        let refs = BTreeSet::from_iter(
+            refs.iter()
+                .map(|(name, commit)| (name, format!("{name} {commit}"))),
+        );
+        let is_checked_out = |name| {
+            work_trees
+                .lines()
+                .any(|line| line.strip_prefix("branch ") == Some(name))
+        };
+        let orders = refs
+            .iter()
+            .filter(|(name, line)| now.contains(&**line) && !is_checked_out(name))
+            .map(|(_, line)| format!("delete {line}\n"));
+        self.git("update-ref --stdin")
+            .input(orders.collect::<String>())
+            .run()
+            .map(drop)
+    }
+
+    /// Those of `commits`, and of their ancestors, that are on no branch or tag of the user's own.
+    pub fn unmerged(&self, commits: &[Oid]) -> Result<HashSet<Oid>> {
+        let list = self.git("rev-list --ignore-missing --stdin --not --exclude=proctor/* --exclude=proctor-* --branches --tags");
+        let commits: String = commits.iter().map(|commit| format!("{commit}\n")).collect();
+        Ok(list.input(commits).text()?.lines().map(Oid::new).collect())
     }
 
     pub fn is_ancestor(&self, ancestor: &Oid, of: &Oid) -> Result<bool> {

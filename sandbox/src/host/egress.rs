@@ -1,18 +1,20 @@
-//! The network as `setup` gets it: an HTTP proxy on the sandbox's loopback, which reaches other
-//! machines and the user's mirrors, but none of the host's own services.
+//! The network as a sandbox gets it, if at all: an HTTP proxy on its loopback.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, UdpSocket};
+
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::JoinSet;
+use tokio_util::io::InspectReader;
 
-use super::Registries;
+use super::reach::Server;
+use super::{HostPattern, Reach, Registries};
 
 /// Above the range that the kernel hands out, so no program finds it taken by chance.
 const PROXY_PORT: u16 = 61080;
@@ -31,25 +33,25 @@ const PROXY_VARIABLES: &[&str] = &[
     "YARN_HTTPS_PROXY",
 ];
 
-type Server = (String, u16);
-
 #[derive(Debug)]
 pub(crate) struct Egress {
-    mirrors: Vec<Server>,
+    reach: Reach,
+    /// Counts the times that something has arrived from a server.
+    traffic: Arc<AtomicU64>,
     /// Tools bypass a proxy for these, so each gets the same port on the sandbox's loopback.
     local_mirrors: BTreeMap<u16, String>,
     upstream: Matcher,
 }
 
 impl Egress {
-    pub(crate) fn new(registries: &Registries) -> Self {
-        let server = |url: &url::Url| Some((bare(url.host_str()?), url.port_or_known_default()?));
-        let mirrors: Vec<_> = registries.mirrors.iter().filter_map(server).collect();
-        let is_local = |(host, _): &&Server| host == "localhost" || host == "127.0.0.1";
-        let local_mirrors = mirrors
+    pub(crate) fn new(registries: &Registries, reach: Reach) -> Self {
+        let is_local =
+            |pattern: &&HostPattern| pattern.host == "localhost" || pattern.host == "127.0.0.1";
+        let local_mirrors = reach
+            .hosts
             .iter()
             .filter(is_local)
-            .map(|(host, port)| (*port, host.clone()))
+            .filter_map(|pattern| Some((pattern.port?, pattern.host.clone())))
             .collect();
         let setting = |name| registries.caller.get_either_case(name).unwrap_or_default();
         let upstream = Matcher::builder()
@@ -59,10 +61,15 @@ impl Egress {
             .no(setting("no_proxy"))
             .build_lossy();
         Self {
-            mirrors,
+            reach,
+            traffic: Arc::default(),
             local_mirrors,
             upstream,
         }
+    }
+
+    pub(crate) fn traffic(&self) -> Arc<AtomicU64> {
+        self.traffic.clone()
     }
 
     pub(crate) fn ports(&self) -> Vec<u16> {
@@ -106,13 +113,28 @@ impl Egress {
         client.set_nodelay(true)?;
         let mut client = BufReader::new(client);
         let server = match self.local_mirrors.get(&port) {
-            Some(host) => TcpStream::connect((host.as_str(), port)).await,
+            Some(host) => TcpStream::connect((host.as_str(), port))
+                .await
+                .map(|server| (server, None)),
             None => self.open(&mut client).await,
         };
         match server {
-            Ok(mut server) => {
+            Ok((mut server, turn)) => {
                 server.set_nodelay(true)?;
-                copy_bidirectional(&mut client, &mut server).await.map(drop)
+                let (from_server, to_server) = server.split();
+                let from_server = InspectReader::new(from_server, |_| {
+                    self.traffic.fetch_add(1, Ordering::Relaxed);
+                });
+                let mut server = tokio::io::join(from_server, to_server);
+                // The turn outlasts the connection, since the new login is saved only after that.
+                let turn = async {
+                    if let Some(turn) = turn {
+                        turn.await;
+                    }
+                };
+                tokio::join!(copy_bidirectional(&mut client, &mut server), turn)
+                    .0
+                    .map(drop)
             }
             Err(error) => {
                 let status = if error.kind() == io::ErrorKind::PermissionDenied {
@@ -127,8 +149,11 @@ impl Egress {
         }
     }
 
-    /// Reads one proxy request, and returns the connection that carries the rest.
-    async fn open(&self, client: &mut BufReader<TcpStream>) -> io::Result<TcpStream> {
+    /// Reads one proxy request, and returns the connection that carries the rest, with any turn that it holds.
+    async fn open<'a>(
+        &'a self,
+        client: &mut BufReader<TcpStream>,
+    ) -> io::Result<(TcpStream, Option<impl Future<Output = ()> + use<'a>>)> {
         let mut head = Vec::new();
         let mut limited = (&mut *client).take(HEAD_LIMIT);
         while !head.ends_with(b"\r\n\r\n") && limited.read_until(b'\n', &mut head).await? > 0 {}
@@ -147,17 +172,28 @@ impl Egress {
         };
         let uri: Uri = uri.parse().map_err(io::Error::other)?;
         let server = server_of(&uri)?;
+        self.reach.check_name(&server)?;
+        let turn = match self
+            .reach
+            .turnstile
+            .as_ref()
+            .filter(|turnstile| turnstile.host == server.0)
+        {
+            Some(turnstile) => Some(turnstile.enter().await?),
+            None => None,
+        };
 
         let (mut stream, target, login) = match self.upstream.intercept(&uri) {
             Some(proxy) => {
                 // The user's proxy may resolve names that this machine cannot.
-                if let Err(refusal) = self.addresses(&server).await
+                if !self.reach.names(&server)
+                    && let Err(refusal) = self.addresses(&server).await
                     && refusal.kind() == io::ErrorKind::PermissionDenied
                 {
                     return Err(refusal);
                 }
                 if proxy.uri().scheme_str() != Some("http") {
-                    return Err(io::Error::other("setup can use only an http:// proxy"));
+                    return Err(io::Error::other("a sandbox can use only an http:// proxy"));
                 }
                 (
                     TcpStream::connect(server_of(proxy.uri())?).await?,
@@ -169,7 +205,7 @@ impl Egress {
                 let stream = TcpStream::connect(&*self.addresses(&server).await?).await?;
                 if tunnel {
                     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-                    return Ok(stream);
+                    return Ok((stream, turn));
                 }
                 (
                     stream,
@@ -195,18 +231,13 @@ impl Egress {
         }
         head.extend(b"\r\n");
         stream.write_all(&head).await?;
-        Ok(stream)
+        Ok((stream, turn))
     }
 
     /// The connection goes to exactly these, so a name cannot change its meaning after the check.
     async fn addresses(&self, server: &Server) -> io::Result<Vec<std::net::SocketAddr>> {
         let addresses: Vec<_> = lookup_host(server.clone()).await?.collect();
-        if !self.mirrors.contains(server)
-            && addresses.iter().any(|address| is_this_host(address.ip()))
-        {
-            let why = "setup may not reach this machine's own services";
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
-        }
+        self.reach.check_addresses(server, &addresses)?;
         Ok(addresses)
     }
 }
@@ -225,42 +256,4 @@ fn server_of(uri: &Uri) -> io::Result<Server> {
 
 fn bare(host: &str) -> String {
     host.trim_matches(['[', ']']).to_lowercase()
-}
-
-fn is_this_host(address: IpAddr) -> bool {
-    // Only an address of one of this machine's interfaces can be bound.
-    is_always_local(address) || UdpSocket::bind((address.to_canonical(), 0)).is_ok()
-}
-
-/// Link-local addresses count: a cloud's metadata service, with the machine's credentials, is one.
-fn is_always_local(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
-        IpAddr::V6(v6) => {
-            let aws_metadata = v6.segments()[..2] == [0xfd00, 0xec2];
-            v6.is_loopback() || v6.is_unicast_link_local() || v6.is_unspecified() || aws_metadata
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_a_local_address_is_local() {
-        let local = |text: &str| is_always_local(text.parse().unwrap());
-        for address in [
-            "127.8.9.1",
-            "0.0.0.0",
-            "169.254.7.7",
-            "::1",
-            "::",
-            "::ffff:127.0.0.1",
-            "fe80::7",
-        ] {
-            assert!(local(address), "{address}");
-        }
-        assert!(!local("192.0.2.1") && !local("2001:db8::1"));
-    }
 }

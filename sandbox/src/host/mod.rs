@@ -1,7 +1,8 @@
-//! What a sandbox gets from this machine: the system, the caller's tools, and for `setup` alone a
-//! way to the package registries.
+//! What a sandbox gets from this machine: the system, the caller's tools, and, where that is
+//! allowed, a way onto the network.
 
 mod egress;
+mod reach;
 mod registries;
 mod view;
 
@@ -9,11 +10,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub(crate) use egress::Egress;
+pub use reach::{HostPattern, Reach, Turnstile};
 pub(crate) use registries::Registries;
 use view::View;
 
-use crate::Environment;
 use crate::confine::{Mount, Source, WORKER_ID};
+use crate::{Environment, Redactor};
 
 /// Where the checkout is inside every sandbox. One fixed path keeps build caches valid.
 pub const WORK: &str = "/proctor/work";
@@ -94,6 +96,8 @@ pub struct Host {
     pub(crate) registries: Registries,
     /// Changes when a toolchain is swapped or upgraded, and with it what a build produces.
     pub(crate) fingerprint: String,
+    /// Knows the secrets of the caller's variables, and those that are lent to `setup`.
+    pub redactor: Redactor,
 }
 
 /// A package cache of the user's. Sandboxes read it through an overlay and never write to it.
@@ -178,7 +182,16 @@ impl Host {
                 Source::ReadOnly(proctor),
             ));
         }
+        let mut redactor = Redactor::default();
+        caller
+            .iter()
+            .for_each(|(name, value)| redactor.add_setting(name, value));
+        registries
+            .lent_files
+            .values()
+            .for_each(|text| redactor.add_file(text));
         Self {
+            redactor,
             mounts,
             env,
             caches: caches(caller),

@@ -18,10 +18,11 @@ use gix_ignore::glob::pattern::Case;
 use serde::{Deserialize, Serialize};
 
 use super::scratch::Scratch;
-use super::{Backend, Error, Result, volume};
+use super::{Error, Result, volume};
 use crate::git::{Entry, Objects, Oid, Repo, TreeWriter, records};
 
 pub(super) const DEPTH_LIMIT: usize = 256;
+pub(super) const OPAQUE: &str = "user.overlay.opaque";
 const ORIGIN: &str = "origin.json";
 const IGNORE_FILE: &str = ".gitignore";
 const ATTRIBUTES_FILE: &str = ".gitattributes";
@@ -30,7 +31,8 @@ const ATTRIBUTES_FILE: &str = ".gitattributes";
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Origin {
     pub(super) commit: Oid,
-    pub(super) backend: Backend,
+    /// Whether the layer holds every file, and not only those that were written.
+    pub(super) is_complete: bool,
     /// Ignore rules from outside the tree.
     pub(super) excludes: BString,
     /// Files of the user's that were copied in, and are never saved.
@@ -41,10 +43,18 @@ pub(super) struct Origin {
 }
 
 /// A workspace on disk, which may hold work that exists nowhere else.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Unsaved {
     pub(super) dir: PathBuf,
     pub(super) scratch: Scratch,
+}
+
+#[derive(Debug)]
+pub struct Capture {
+    pub tree: Oid,
+    /// Edits inside submodules, which `tree` cannot hold: the user's copy of each, the commit that it is
+    /// pinned to, and the edited tree, which is written to that copy.
+    pub submodules: Vec<(Repo, Oid, Oid)>,
 }
 
 impl Origin {
@@ -59,15 +69,30 @@ impl Unsaved {
         self.dir.join(volume::WORK)
     }
 
+    /// A path at which to keep something for as long as the work is unsaved.
+    pub fn note(&self, name: &str) -> PathBuf {
+        self.dir.join(format!("note-{name}"))
+    }
+
     /// Writes the workspace's tree to the repository. Nothing may be running in it.
     #[tracing::instrument(skip_all)]
-    pub fn capture(&self, repo: &Repo) -> Result<Oid> {
-        let origin: Origin =
-            serde_json::from_slice(&fs::read(self.dir.join(ORIGIN))?).map_err(io::Error::from)?;
-        let (work, mut writer) = (self.files(), repo.tree_writer()?);
+    pub fn capture(&self, repo: &Repo) -> Result<Capture> {
+        self.capture_from(repo, &self.files(), &self.origin()?)
+    }
 
+    pub(super) fn origin(&self) -> io::Result<Origin> {
+        Ok(serde_json::from_slice(&fs::read(self.dir.join(ORIGIN))?)?)
+    }
+
+    pub(super) fn capture_from(
+        &self,
+        repo: &Repo,
+        work: &Path,
+        origin: &Origin,
+    ) -> Result<Capture> {
+        let mut writer = repo.tree_writer()?;
         let staged = LazyCell::new(|| {
-            let mut staged = super::index::staged_paths(&work, &origin.commit);
+            let mut staged = super::index::staged_paths(work, &origin.commit);
             staged.retain(|path| !origin.included.contains(path));
             staged
         });
@@ -86,23 +111,24 @@ impl Unsaved {
             ignores: Default::default(),
             known: Vec::new(),
             written: Vec::new(),
+            submodules: Vec::new(),
         };
         scan.push_ignores(&origin.excludes, Path::new(""), Path::new(""))?;
         let top = Dir {
-            path: work.clone(),
+            path: work.to_owned(),
             prefix: BString::default(),
             base: Some(scan.objects.tree_of(&origin.commit)?),
-            complete: origin.backend == Backend::Copy,
+            complete: origin.is_complete,
             ignored: false,
             depth: 0,
         };
-        let listing = scan.directory(&work, top)?;
+        let listing = scan.directory(work, top)?;
 
         // An index of just these paths lets git apply attributes, modes and line endings as usual.
         let mut hashed = HashMap::new();
         if !scan.written.is_empty() {
             let scratch = self.scratch.dir()?;
-            let git = |line| repo.git_in(&work, &scratch.path().join("index"), line);
+            let git = |line| repo.git_in(work, &scratch.path().join("index"), line);
             git("update-index -z --index-info")
                 .records(mem::take(&mut scan.known))
                 .run()?;
@@ -115,7 +141,29 @@ impl Unsaved {
                 .collect::<std::result::Result<_, _>>()?;
         }
         let entries = resolve(listing, &mut hashed, &mut writer)?;
-        Ok(writer.write(&entries)?)
+        let mut submodules = Vec::new();
+        for (path, pinned, is_complete) in scan.submodules {
+            let Some(module) = repo.submodule(&origin.commit, path.as_bstr(), &pinned) else {
+                continue;
+            };
+            let origin = Origin {
+                commit: pinned,
+                is_complete,
+                excludes: module.excludes().into(),
+                included: HashSet::new(),
+                placed: HashSet::new(),
+            };
+            let inner =
+                self.capture_from(&module, &work.join(OsStr::from_bytes(&path)), &origin)?;
+            submodules.extend(inner.submodules);
+            if inner.tree != module.objects()?.tree_of(&origin.commit)? {
+                submodules.push((module, origin.commit, inner.tree));
+            }
+        }
+        Ok(Capture {
+            tree: writer.write(&entries)?,
+            submodules,
+        })
     }
 
     pub fn discard(self) -> io::Result<()> {
@@ -152,6 +200,8 @@ struct Scan<'a> {
     /// Index records of the starting commit, for the written files and the attributes above them.
     known: Vec<Vec<u8>>,
     written: Vec<BString>,
+    /// Those that were written in, each with its commit and whether the layer holds all of it.
+    submodules: Vec<(BString, Oid, bool)>,
 }
 
 impl Scan<'_> {
@@ -197,7 +247,10 @@ impl Scan<'_> {
             let (path, old) = (path_of(name), base.get(name));
             let ignored = dir.ignored || self.is_ignored(path.as_bstr(), kind.is_dir());
             let node = match old {
-                Some(old) if kind.is_dir() && old.is_submodule() => Node::Kept(old.clone()),
+                Some(old) if kind.is_dir() && old.is_submodule() => {
+                    self.submodules.push((path, old.oid.clone(), complete));
+                    Node::Kept(old.clone())
+                }
                 _ if kind.is_dir() => {
                     let base = old.filter(|old| old.is_tree()).map(|old| old.oid.clone());
                     if ignored && base.is_none() && !(self.is_staged)(path.as_bstr()) {
@@ -290,7 +343,7 @@ fn grant(path: &Path, bits: u32) -> io::Result<()> {
 /// Whether the directory was removed and made again, which hides all of the one below.
 pub(super) fn is_opaque(dir: &Path) -> bool {
     let mut value = [0];
-    rustix::fs::lgetxattr(dir, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
+    rustix::fs::lgetxattr(dir, OPAQUE, &mut value[..]).is_ok() && value == *b"y"
 }
 
 /// Writes the trees under `listing`, and returns its own entries. Git holds no empty directory.

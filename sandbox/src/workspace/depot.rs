@@ -95,16 +95,20 @@ impl Depot {
     /// Finishes deleting, and makes new snapshots durable. For idle moments: it can be slow.
     pub fn tidy(&self) -> io::Result<()> {
         self.scratch.flush();
+        self.shelves()?.iter().try_for_each(Shelf::sync)
+    }
+
+    pub(super) fn shelves(&self) -> io::Result<Vec<Shelf>> {
+        let mut shelves = Vec::new();
         for repository in fs::read_dir(self.root.join("cache")).into_iter().flatten() {
             for shelf in fs::read_dir(repository?.path())? {
-                Shelf {
+                shelves.push(Shelf {
                     dir: shelf?.path(),
                     scratch: self.scratch.clone(),
-                }
-                .sync()?;
+                });
             }
         }
-        Ok(())
+        Ok(shelves)
     }
 
     pub(super) fn unsaved_dir(&self, name: &str) -> PathBuf {

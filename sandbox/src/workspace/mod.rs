@@ -5,26 +5,32 @@
 //! one, and capturing what changed in it, costs as much as the change and not as the tree.
 
 mod capture;
+mod checkpoint;
 mod copy;
 mod depot;
 mod history;
 mod index;
+mod launch;
 mod layer;
 mod metadata;
 mod overlay;
+mod retention;
 mod scratch;
 mod shelf;
 mod snapshot;
+mod submodule;
 mod volume;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use capture::Unsaved;
+pub use capture::{Capture, Unsaved};
 pub use depot::{Backend, Depot};
 use gix_ignore::Search;
 use gix_ignore::glob::pattern::Case;
-pub use overlay::{Command, Workspace};
+pub use launch::Command;
+pub use overlay::Workspace;
+pub use retention::{Freed, Retention};
 pub use scratch::{ScratchDir, remove_tree};
 pub use snapshot::{Progress, Snapshot};
 
@@ -37,6 +43,7 @@ pub struct Project {
     pub repo: Arc<Repo>,
     pub host: Arc<Host>,
     pub recipe: Recipe,
+    pub caps: confine::Caps,
     /// Whether the ignored files that `.worktreeinclude` names are copied into each workspace.
     pub include_files: bool,
 }
@@ -57,6 +64,8 @@ pub enum Error {
     Setup { command: String, code: u8 },
     #[error("`{0}` was still running after {hours} hours", hours = snapshot::STEP_LIMIT.as_secs() / 3600)]
     TooSlow(String),
+    #[error("`{0}` {1}")]
+    Overran(String, confine::Overrun),
     #[error("stopped before it had finished")]
     Stopped,
     #[error("{} is nested more than {} directories deep", .0.display(), capture::DEPTH_LIMIT)]
@@ -74,10 +83,11 @@ impl Recipe {
     pub fn is_input(&self) -> impl Fn(&Change) -> bool + use<> {
         let inputs = Search::from_overrides(&self.inputs, Default::default());
         move |change| {
-            !change.is_directory()
-                && inputs
-                    .pattern_matching_relative_path(change.path.as_ref(), None, Case::Sensitive)
-                    .is_some()
+            change.new.is_submodule()
+                || (!change.is_directory()
+                    && inputs
+                        .pattern_matching_relative_path(change.path.as_ref(), None, Case::Sensitive)
+                        .is_some())
         }
     }
 }

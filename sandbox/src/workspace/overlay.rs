@@ -1,6 +1,5 @@
 //! A workspace: one commit on top of a snapshot, and the commands that run in it.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,33 +9,14 @@ use bstr::{BStr, ByteSlice};
 use fs_err as fs;
 
 use super::capture::{Origin, Unsaved};
+use super::launch::{Command, Place};
 use super::layer::Layer;
 use super::snapshot::{ATTRIBUTES, GENERATED, INDEX};
 use super::volume::{self, Volume};
 use super::{Backend, Depot, Result, ScratchDir, Snapshot, copy, index, metadata};
-use crate::confine::{Mount, Plan, Process};
+use crate::Redactor;
+use crate::confine::{Process, disk};
 use crate::git::{Oid, Repo, records};
-use crate::host::{self, Host};
-
-/// Tools that would otherwise spend a minute finding out that there is no network.
-const OFFLINE: [(&str, &str); 5] = [
-    ("CARGO_NET_OFFLINE", "true"),
-    ("GOPROXY", "off"),
-    ("PIP_RETRIES", "0"),
-    ("UV_OFFLINE", "1"),
-    ("npm_config_offline", "true"),
-];
-
-/// Something to run in a workspace.
-#[derive(Debug, Clone, Default)]
-pub struct Command {
-    pub argv: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub stdin: String,
-    /// See [`Plan::ports`].
-    pub ports: Vec<u16>,
-    pub mounts: Vec<Mount>,
-}
 
 /// Deleted when dropped, unless it is [kept](Self::keep).
 #[derive(Debug)]
@@ -45,34 +25,10 @@ pub struct Workspace {
     snapshot: Arc<Snapshot>,
     draft: ScratchDir,
     dir: PathBuf,
-}
-
-impl Command {
-    pub(super) fn offline(mut self) -> Self {
-        self.env
-            .extend(OFFLINE.map(|(name, value)| (name.into(), value.into())));
-        self
-    }
-
-    pub(super) fn plan(self, host: &Host, mut mounts: Vec<Mount>) -> Plan {
-        let Self {
-            argv,
-            env,
-            stdin,
-            ports,
-            mounts: own,
-        } = self;
-        mounts.extend(host.mounts.iter().cloned().chain(own));
-        let env = host.env.clone().into_iter().chain(env).collect();
-        Plan {
-            mounts,
-            argv,
-            env,
-            cwd: host::WORK.into(),
-            stdin,
-            ports,
-        }
-    }
+    /// How much it held before anything ran in it.
+    given: u64,
+    /// Knows the secrets in the files that were copied in. More may be added.
+    pub redactor: Redactor,
 }
 
 impl Workspace {
@@ -138,22 +94,31 @@ impl Workspace {
         side_by_side(write_files, || {
             metadata::write(&git_dir, repo, history, commit, &excludes)
         })?;
+        let mut redactor = project.host.redactor.clone();
         for path in records(&included).map(|path| Path::new(OsStr::from_bytes(path))) {
+            redactor.add_file(&fs::read_to_string(repo.root().join(path)).unwrap_or_default());
             include(&repo.root().join(path), &work, path)?;
         }
         let origin = Origin {
             commit: commit.clone(),
-            backend: *backend,
+            is_complete: *backend == Backend::Copy,
             excludes: excludes.into(),
             included: records(&included).map(Into::into).collect(),
             placed: changes.into_iter().map(|change| change.path).collect(),
         };
         origin.write(&dir)?;
+        let given = if *backend == Backend::Copy {
+            disk::usage(&dir)
+        } else {
+            0
+        };
         Ok(Self {
             depot,
             snapshot,
             draft,
             dir,
+            given,
+            redactor,
         })
     }
 
@@ -173,7 +138,7 @@ impl Workspace {
         self.dir.join(volume::WORK)
     }
 
-    /// Starts `command` in a sandbox, without the network.
+    /// Starts `command` in a sandbox.
     pub async fn spawn(&self, command: Command) -> Result<Process> {
         let Snapshot {
             project,
@@ -187,11 +152,14 @@ impl Workspace {
         for volume in Volume::all(&project.host, *backend) {
             mounts.push(volume.mount(&self.dir, lower)?);
         }
-        Ok(self
-            .depot
-            .launcher
-            .spawn(&command.offline().plan(&project.host, mounts))
-            .await?)
+        let place = Place {
+            project,
+            dir: &self.dir,
+            given: self.given,
+            mounts,
+            redactor: self.redactor.clone(),
+        };
+        self.depot.launch(command, place).await
     }
 }
 

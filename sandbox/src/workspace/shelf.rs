@@ -61,12 +61,19 @@ impl Shelf {
         draft.move_to(&lease.dir)?;
 
         for old in self.by_last_use().iter().skip(CAPACITY) {
-            let lock = File::open(old.join(LABEL));
-            if lock.as_ref().map_or(true, |lock| lock.try_lock().is_ok()) {
-                self.scratch.discard(old)?;
-            }
+            self.evict(old, false)?;
         }
         Ok(lease)
+    }
+
+    /// Returns false, and keeps the entry, if it is in use.
+    pub(super) fn evict(&self, dir: &Path, is_dry: bool) -> io::Result<bool> {
+        let lock = File::open(dir.join(LABEL));
+        let is_free = lock.as_ref().map_or(true, |lock| lock.try_lock().is_ok());
+        if is_free && !is_dry {
+            self.scratch.discard(dir)?;
+        }
+        Ok(is_free)
     }
 
     /// Makes the entries of this boot trustworthy in the next.
@@ -80,7 +87,7 @@ impl Shelf {
         Ok(())
     }
 
-    fn by_last_use(&self) -> Vec<PathBuf> {
+    pub(super) fn by_last_use(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
         let mut dirs: Vec<_> = entries.map(|entry| entry.path()).collect();
         dirs.sort_by_cached_key(|dir| std::cmp::Reverse(last_use(dir).ok()));
@@ -103,7 +110,7 @@ impl<L: DeserializeOwned> Lease<L> {
     }
 }
 
-fn last_use(dir: &Path) -> io::Result<SystemTime> {
+pub(super) fn last_use(dir: &Path) -> io::Result<SystemTime> {
     fs::metadata(dir.join(LABEL))?.modified()
 }
 

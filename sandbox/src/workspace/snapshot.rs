@@ -12,13 +12,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::depot::digest;
 use super::history::{self, History};
+use super::launch::Place;
 use super::shelf::Lease;
 use super::volume::{self, Volume};
-use super::{Backend, Command, Depot, Error, Project, Result, metadata};
+use super::{Backend, Command, Depot, Error, Project, Result, metadata, submodule};
 use crate::blocking;
 use crate::confine::{Exit, Mount, Source, shell};
 use crate::git::{Change, Oid, records};
-use crate::host::{self, Egress};
+use crate::host::{self, Reach};
 
 /// Past either of these a snapshot still serves, but a new one is worth building.
 const STALE_CHANGES: usize = 300;
@@ -62,11 +63,15 @@ pub(super) struct Label {
     has_products: bool,
     /// The user's caches that lie under its own. It is incomplete without them.
     caches: Vec<String>,
+    /// The submodules that are empty in it.
+    absent: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Progress<'a> {
     Checkout,
+    /// This machine does not have the commit of the submodule at this path.
+    NoSubmodule(&'a Path),
     Setup(&'a str),
     Build(&'a str),
     BuildFailed,
@@ -203,7 +208,12 @@ impl Request {
                         .is_ancestor(&tree.label.commit, &self.commit)
                         .unwrap_or(false)
             };
+            let has_arrived = || {
+                submodule::absent(repo, &self.commit)
+                    .is_ok_and(|absent| absent != tree.label.absent)
+            };
             let is_unfit = changes.iter().any(is_input)
+                || (!tree.label.absent.is_empty() && has_arrived())
                 || (tree.label.has_products && !changes.is_empty() && could_mislead());
             (!is_unfit).then_some((changes.len(), tree))
         };
@@ -248,11 +258,20 @@ impl Request {
         progress(Progress::Checkout);
         let draft = self.depot.scratch.dir()?;
         let (this, that, dir) = (self.clone(), self.clone(), draft.path().to_owned());
-        let (history, checkout) = tokio::join!(
+        let (history, checkout) = (
             blocking(move || this.history()),
-            blocking(move || that.check_out(&dir))
+            blocking(move || that.check_out(&dir)),
         );
-        let (history, ()) = (history?, checkout?);
+        // In a partial clone, it is the checkout that fetches the files for the history to hold.
+        let (absent, history) = if self.project.repo.is_partial() {
+            (checkout.await?, history.await?)
+        } else {
+            let (absent, history) = tokio::join!(checkout, history);
+            (absent?, history?)
+        };
+        absent
+            .iter()
+            .for_each(|path| progress(Progress::NoSubmodule(path)));
         // Python's bytecode cache compares whole seconds.
         let seconds = SystemTime::now()
             .duration_since(UNIX_EPOCH)
@@ -299,6 +318,7 @@ impl Request {
             sealed,
             has_products,
             caches: self.caches(),
+            absent,
         };
         let tree = self
             .depot
@@ -307,7 +327,8 @@ impl Request {
         Ok(self.snapshot(tree, history, 0))
     }
 
-    fn check_out(&self, dir: &Path) -> Result<()> {
+    /// Returns the submodules that are left empty.
+    fn check_out(&self, dir: &Path) -> Result<Vec<PathBuf>> {
         let work = dir.join(volume::WORK);
         fs::create_dir(&work)?;
         fs::create_dir(dir.join(volume::HOME))?;
@@ -317,7 +338,8 @@ impl Request {
             .args([self.commit.as_str()])
             .run()?;
         let attributes = git("ls-files -z --stage :(glob)**/.gitattributes").run()?;
-        Ok(fs::write(dir.join(ATTRIBUTES), attributes)?)
+        fs::write(dir.join(ATTRIBUTES), attributes)?;
+        submodule::check_out_all(&self.project.repo, &self.commit, &work)
     }
 
     /// Gives the draft a `.git` and a home directory, before any of the project's code has run.
@@ -360,32 +382,30 @@ impl Request {
             argv: shell(script),
             ..Command::default()
         };
-        let egress = online.then(|| Egress::new(&host.registries));
-        if let Some(egress) = &egress {
-            command.ports = egress.ports();
-            command
-                .env
-                .extend(Egress::variables().chain(host.registries.lent_variables.clone()));
+        if online {
+            command.reach = Reach::of_setup(&host.registries);
+            command.env = host.registries.lent_variables.clone();
             // Mounted, not written, so that they cannot stay in the snapshot.
             let lend = |(path, text): (_, &String)| {
                 Mount::new(Path::new(host::HOME).join(path), Source::File(text.clone()))
             };
             mounts.extend(host.registries.lent_files.iter().map(lend));
-        } else {
-            command = command.offline();
         }
-        let mut process = self
-            .depot
-            .launcher
-            .spawn(&command.plan(host, mounts))
-            .await?;
-        let _serving = egress.map(|egress| egress.serve(std::mem::take(&mut process.listeners)));
+        let place = Place {
+            project: &self.project,
+            dir,
+            given: 0,
+            mounts,
+            redactor: host.redactor.clone(),
+        };
+        let process = self.depot.launch(command, place).await?;
         match process
             .finish(STEP_LIMIT, stop, |_, line| progress(Progress::Output(line)))
             .await?
         {
             Exit::Code(code) => Ok(code),
             Exit::TimedOut => Err(Error::TooSlow(script.into())),
+            Exit::Overran(overrun) => Err(Error::Overran(script.into(), overrun)),
             Exit::Stopped => Err(Error::Stopped),
         }
     }

@@ -5,15 +5,16 @@ use std::fmt;
 
 use bstr::ByteSlice;
 use bytes::Bytes;
-use proctor_sandbox::Environment;
+use proctor_sandbox::{Environment, Redactor};
 use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::PORT;
+use super::{AccountId, PORT};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Provider {
     Anthropic,
     OpenAi,
@@ -24,6 +25,8 @@ pub struct Account {
     pub provider: Provider,
     base: Url,
     key: SecretString,
+    /// Where the key comes from, in words.
+    source: String,
 }
 
 #[derive(Debug)]
@@ -36,10 +39,10 @@ pub struct Accounts {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadAccount {
-    #[error("{0} is not an http or https URL")]
-    Url(&'static str),
+    #[error("`base_url` or {} is not an http or https URL", .0.url_variable())]
+    Url(Provider),
     #[error("{0} holds characters that no key has")]
-    Key(&'static str),
+    Key(String),
 }
 
 impl Provider {
@@ -52,7 +55,7 @@ impl Provider {
         }
     }
 
-    pub(super) fn url_variable(self) -> &'static str {
+    pub fn url_variable(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_BASE_URL",
             Self::OpenAi => "OPENAI_BASE_URL",
@@ -80,43 +83,16 @@ impl Provider {
 }
 
 impl Accounts {
-    /// Those of `providers` for which the caller has a key.
-    pub fn new(caller: &Environment, providers: &[Provider]) -> Result<Self, BadAccount> {
-        let mut accounts = BTreeMap::new();
-        for &provider in providers {
-            let Some(key) = caller
-                .get(provider.key_variable())
-                .map(str::trim)
-                .filter(|key| !key.is_empty())
-            else {
-                continue;
-            };
-            if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(BadAccount::Key(provider.key_variable()));
-            }
-            let base = Url::parse(
-                caller
-                    .get(provider.url_variable())
-                    .unwrap_or(provider.default_url()),
-            );
-            let base = base
-                .ok()
-                .filter(|base| matches!(base.scheme(), "http" | "https"));
-            let base = base.ok_or(BadAccount::Url(provider.url_variable()))?;
-            accounts.insert(
-                provider,
-                Account {
-                    provider,
-                    base,
-                    key: key.into(),
-                },
-            );
-        }
-        Ok(Self {
+    pub fn new(caller: &Environment, accounts: Vec<Account>) -> Self {
+        let accounts = accounts
+            .into_iter()
+            .map(|account| (account.provider, account))
+            .collect();
+        Self {
             accounts,
             caller: caller.clone(),
             client: OnceCell::new(),
-        })
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Account> {
@@ -167,6 +143,36 @@ impl Accounts {
 }
 
 impl Account {
+    /// Without `base`, it is with the provider itself.
+    pub fn new(
+        provider: Provider,
+        base: Option<&str>,
+        key: &SecretString,
+        source: String,
+    ) -> Result<Self, BadAccount> {
+        let key = key.expose_secret().trim();
+        if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(BadAccount::Key(source));
+        }
+        let base = Url::parse(base.unwrap_or(provider.default_url()))
+            .ok()
+            .filter(|base| matches!(base.scheme(), "http" | "https"));
+        Ok(Self {
+            provider,
+            base: base.ok_or(BadAccount::Url(provider))?,
+            key: key.into(),
+            source,
+        })
+    }
+
+    pub fn id(&self) -> AccountId {
+        AccountId::of((&self.base, self.key.expose_secret()))
+    }
+
+    pub fn hide_from(&self, redactor: &mut Redactor) {
+        redactor.add(self.key.expose_secret());
+    }
+
     /// A request, with the key, for what the worker asked of the gateway at `path`.
     pub(super) fn post(&self, client: &Client, path: &str, query: Option<&str>) -> RequestBuilder {
         let mut url = self.base.clone();
@@ -198,7 +204,7 @@ impl fmt::Display for Account {
         write!(
             f,
             "{} at {}",
-            self.provider.key_variable(),
+            self.source,
             self.base.host_str().unwrap_or_default()
         )
     }

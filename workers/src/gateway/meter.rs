@@ -1,11 +1,15 @@
-//! Charges every call to the attempt's funds, exactly once, however the call ends.
+//! Reserves for every call, and charges it exactly once, however it ends.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bstr::ByteSlice;
+use serde_json::Value;
 
+use super::ledger::{Demand, Reservation};
+use super::prompt::{Precedents, Prompt};
+use super::request::Request;
 use super::usage::{Reading, Usage};
-use super::{Prices, Provider};
+use super::{Amount, Exhausted, Funds, Notice, Prices, Provider, Pulse};
 
 /// Fewer than in any usual text, so that estimates err upwards.
 const BYTES_PER_TOKEN: u64 = 3;
@@ -17,35 +21,27 @@ const LAST_EVENTS: [&str; 4] = [
     "response.incomplete",
     "response.failed",
 ];
+/// A model's name is the worker's own text.
+const NAME_LIMIT: usize = 100;
 
-/// What is left to spend.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Funds {
-    pub nanodollars: u64,
-    pub tokens: Option<u64>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Charge {
-    pub nanodollars: u64,
-    pub tokens: u64,
+    pub model: String,
+    pub amount: Amount,
     /// Whether the price or the count had to be estimated.
     pub estimated: bool,
+    /// Whether it is the worker's own word, and was not seen on the wire.
+    pub reported: bool,
 }
 
-/// What the gateway tells the supervisor.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Notice {
-    Charged(Charge),
-    /// The provider will not serve this key. Agents would retry for minutes.
-    KeyRejected(String),
-    /// A request was refused or could not be sent.
-    Failed(String),
-}
-
-pub(super) struct Meter {
-    prices: Arc<Prices>,
-    funds: Arc<Mutex<Funds>>,
+/// All that one attempt spends.
+pub struct Meter {
+    pub(super) prices: Arc<Prices>,
+    pub funds: Funds,
+    pub pulse: Pulse,
+    precedents: Mutex<Precedents>,
+    /// What has been charged, and what the calls in flight would be if they were cut off now.
+    exposure: Mutex<Amount>,
     pub(super) notify: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
@@ -55,55 +51,92 @@ pub(super) struct Tab {
     meter: Arc<Meter>,
     provider: Provider,
     model: String,
-    request_size: u64,
+    prompt: Prompt,
+    prompt_bound: u64,
+    /// Absent once it is settled.
+    reservation: Option<Reservation>,
+    is_streamed: bool,
     /// The size of what the model has generated, as far as the reply shows it.
     generated_size: u64,
     reading: Reading,
     is_whole: bool,
-    is_open: bool,
+    exposed: Amount,
 }
 
 impl Meter {
-    pub(super) fn new(
+    pub fn new(
         prices: Arc<Prices>,
-        funds: Arc<Mutex<Funds>>,
-        notify: Box<dyn Fn(Notice) + Send + Sync>,
+        funds: Funds,
+        notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Self {
         Self {
             prices,
             funds,
-            notify,
+            pulse: Pulse::default(),
+            precedents: Mutex::default(),
+            exposure: Mutex::default(),
+            notify: Box::new(notify),
         }
     }
 
-    /// Returns `None` once the funds are spent.
-    pub(super) fn open(
-        self: &Arc<Self>,
-        provider: Provider,
-        model: &str,
-        request_size: usize,
-    ) -> Option<Tab> {
-        let funds = *self.funds.lock().expect("nothing panics under this lock");
-        (funds.nanodollars > 0 && funds.tokens != Some(0)).then(|| Tab {
+    /// Waits while other calls hold the balance.
+    pub(super) async fn open(self: &Arc<Self>, request: &Request) -> Result<Tab, Exhausted> {
+        let prompt = Prompt::of(&request.body);
+        let prompt_bound = self.precedents().bound(&prompt);
+        let price = self
+            .prices
+            .of(request.model())
+            .unwrap_or(self.prices.unknown());
+        let dearest = request.dearest(prompt_bound);
+        let cost = |output| {
+            price
+                .cost(&Usage { output, ..dearest })
+                .saturating_mul(if request.is_premium() { PREMIUM } else { 1 })
+        };
+        let (wanted, least) = request.output_range(price.max_output());
+        let per_output_token = Amount {
+            nanodollars: (cost(1000) - cost(0)).div_ceil(1000),
+            tokens: 1,
+        };
+        let demand = Demand {
+            prompt: Amount {
+                nanodollars: cost(0),
+                tokens: prompt_bound,
+            },
+            per_output_token: per_output_token.times(request.choices()),
+            wanted,
+            least,
+        };
+        let reservation = self.funds.reserve(demand, || self.pulse.hold()).await?;
+        let mut tab = Tab {
             meter: self.clone(),
-            provider,
-            model: model.to_owned(),
-            request_size: request_size as u64,
+            provider: request.api.provider(),
+            model: request.model().to_owned(),
+            prompt,
+            prompt_bound,
+            reservation: Some(reservation),
+            is_streamed: request.is_streamed(),
             generated_size: 0,
             reading: Reading::default(),
             is_whole: false,
-            is_open: true,
-        })
+            exposed: Amount::default(),
+        };
+        tab.expose(tab.charge().amount);
+        Ok(tab)
     }
 
-    fn charge(&self, charge: Charge) {
-        let mut funds = self.funds.lock().expect("nothing panics under this lock");
-        funds.nanodollars = funds.nanodollars.saturating_sub(charge.nanodollars);
-        funds.tokens = funds
-            .tokens
-            .map(|tokens| tokens.saturating_sub(charge.tokens));
-        drop(funds);
+    pub(super) fn charge(&self, reservation: Option<Reservation>, mut charge: Charge) {
+        self.funds.settle(reservation, charge.amount);
+        charge
+            .model
+            .truncate(charge.model.floor_char_boundary(NAME_LIMIT));
         (self.notify)(Notice::Charged(charge));
+    }
+
+    fn precedents(&self) -> MutexGuard<'_, Precedents> {
+        self.precedents
+            .lock()
+            .expect("nothing panics under this lock")
     }
 }
 
@@ -116,18 +149,32 @@ impl std::fmt::Debug for Meter {
 }
 
 impl Tab {
+    /// The most tokens that the call may generate.
+    pub(super) fn output(&self) -> u64 {
+        self.reservation
+            .as_ref()
+            .map_or(0, |reservation| reservation.output)
+    }
+
     /// For a call that the provider does not bill.
-    pub(super) fn waive(&mut self) {
-        self.is_open = false;
+    pub(super) fn waive(mut self) {
+        self.expose(Amount::default());
+        self.meter
+            .funds
+            .settle(self.reservation.take(), Amount::default());
     }
 
     /// Takes in whole lines of a stream. The call is charged before the worker can see its end,
     /// and so before it can make the next.
     pub(super) fn observe_stream(&mut self, lines: &[u8]) {
+        self.is_streamed = true;
         for data in lines.lines().filter_map(|line| line.strip_prefix(b"data:")) {
             if data.trim_ascii() == b"[DONE]" || LAST_EVENTS.contains(&&*self.observe(data)) {
                 self.finish();
             }
+        }
+        if self.reservation.is_some() {
+            self.expose(self.charge().amount);
         }
     }
 
@@ -139,7 +186,7 @@ impl Tab {
 
     /// Takes in one JSON document, an event or a whole reply, and returns its type.
     pub(super) fn observe(&mut self, json: &[u8]) -> String {
-        let event: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+        let event: Value = serde_json::from_slice(json).unwrap_or_default();
         let delta = event.get("delta").or(event.pointer("/choices/0/delta"));
         let is_event = event["type"].as_str().is_some_and(|kind| kind != "message");
         self.generated_size += match delta {
@@ -151,41 +198,77 @@ impl Tab {
         crate::text(&event["type"])
     }
 
-    fn settle(&mut self) {
-        if !std::mem::take(&mut self.is_open) {
-            return;
-        }
-        let unreported = Usage {
-            input: self.request_size.div_ceil(BYTES_PER_TOKEN),
+    /// What the call costs if it ends now.
+    fn charge(&self) -> Charge {
+        let reported = self.reading.usage(self.provider);
+        let guess = || Usage {
+            input: self
+                .prompt
+                .size()
+                .div_ceil(BYTES_PER_TOKEN)
+                .min(self.prompt_bound),
             ..Usage::default()
         };
-        let reported = self.reading.usage(self.provider);
         let (mut usage, is_exact) = (
-            reported.unwrap_or(unreported),
+            reported.unwrap_or_else(guess),
             self.is_whole && reported.is_some(),
         );
         if !is_exact {
-            usage.output = usage
-                .output
-                .max(self.generated_size.div_ceil(BYTES_PER_TOKEN));
+            // A provider may finish a reply that is not streamed, and bill it, with nobody listening.
+            let generated = if self.is_streamed || self.is_whole {
+                self.generated_size.div_ceil(BYTES_PER_TOKEN)
+            } else {
+                u64::MAX
+            };
+            usage.output = usage.output.max(generated.min(self.output()));
         }
         let prices = &self.meter.prices;
-        let price = self
-            .reading
-            .model
-            .iter()
-            .chain([&self.model])
-            .find_map(|model| prices.of(model));
-        let cost = price.unwrap_or(prices.unknown()).cost(&usage);
-        self.meter.charge(Charge {
-            nanodollars: if self.reading.premium {
-                cost.saturating_mul(PREMIUM)
-            } else {
-                cost
+        let mut names = self.reading.model.iter().chain([&self.model]);
+        let priced = names.find_map(|model| Some((model, prices.of(model)?)));
+        let (model, price) = priced.unwrap_or((&self.model, prices.unknown()));
+        let nanodollars =
+            price
+                .cost(&usage)
+                .saturating_mul(if self.reading.premium { PREMIUM } else { 1 });
+        Charge {
+            model: model.clone(),
+            amount: Amount {
+                nanodollars,
+                tokens: usage.prompt().saturating_add(usage.output),
             },
-            tokens: usage.prompt().saturating_add(usage.output),
-            estimated: price.is_none() || !is_exact || self.reading.premium,
-        });
+            estimated: priced.is_none() || !is_exact || self.reading.premium,
+            reported: false,
+        }
+    }
+
+    fn expose(&mut self, amount: Amount) {
+        let mut exposure = self
+            .meter
+            .exposure
+            .lock()
+            .expect("nothing panics under this lock");
+        *exposure = exposure
+            .minus(std::mem::replace(&mut self.exposed, amount))
+            .plus(amount);
+        (self.meter.notify)(Notice::Exposure(*exposure));
+    }
+
+    fn settle(&mut self) {
+        if self.reservation.is_none() {
+            return;
+        }
+        if let Some(usage) = self
+            .reading
+            .usage(self.provider)
+            .filter(|usage| usage.prompt() > 0)
+        {
+            self.meter
+                .precedents()
+                .learn(&self.prompt, usage.prompt(), usage.output);
+        }
+        let charge = self.charge();
+        self.expose(charge.amount);
+        self.meter.charge(self.reservation.take(), charge);
     }
 }
 
@@ -195,10 +278,10 @@ impl Drop for Tab {
     }
 }
 
-fn text_size(value: &serde_json::Value) -> u64 {
+fn text_size(value: &Value) -> u64 {
     match value {
-        serde_json::Value::String(text) => text.len() as u64,
-        serde_json::Value::Object(fields) => fields
+        Value::String(text) => text.len() as u64,
+        Value::Object(fields) => fields
             .iter()
             .filter(|(key, _)| *key != "type")
             .map(|(_, value)| text_size(value))

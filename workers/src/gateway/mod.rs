@@ -5,28 +5,41 @@
 //! is killed reports nothing.
 
 mod account;
+mod ledger;
 mod meter;
+mod pause;
 mod policy;
 mod prices;
+mod prompt;
+mod pulse;
+mod refusal;
 mod relay;
-mod usage;
+mod request;
+mod tally;
+pub(crate) mod usage;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use account::{Account, Accounts, BadAccount, Provider};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use meter::Meter;
-pub use meter::{Charge, Funds, Notice};
+pub use ledger::{Amount, Demand, Exhausted, Funds, Purse, Reservation, Scope, Shortfall, Today};
+pub use meter::{Charge, Meter};
+pub use pause::{AccountId, Pauses};
 pub use prices::{Price, Prices};
+pub use pulse::Pulse;
+pub use tally::{Statement, Tally};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+pub use usage::Usage;
 
 /// On the sandbox's own loopback, above the range that the kernel hands out.
 pub const PORT: u16 = 61471;
+const CONNECTION_LIMIT: usize = 256;
 
 /// The gateway of one attempt.
 #[derive(Debug)]
@@ -34,21 +47,35 @@ pub struct Gateway {
     token: String,
     accounts: Arc<Accounts>,
     meter: Arc<Meter>,
+    pauses: Arc<Pauses>,
+}
+
+/// What the gateway tells the supervisor.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Notice {
+    Charged(Charge),
+    /// All that the attempt would have cost if everything stopped now. It is told before a call is sent.
+    Exposure(Amount),
+    Exhausted(Exhausted),
+    /// A call waits this long, or, if it is not held, has been refused because that is too long.
+    RateLimited {
+        account: String,
+        length: Duration,
+        is_held: bool,
+    },
+    /// The provider will not serve this key. Agents would retry for minutes.
+    KeyRejected(String),
+    /// A request was refused or could not be sent.
+    Failed(String),
 }
 
 impl Gateway {
-    /// Attempts that race each other draw on the same `funds`.
-    pub fn new(
-        accounts: Arc<Accounts>,
-        prices: Arc<Prices>,
-        funds: Arc<Mutex<Funds>>,
-        notify: impl Fn(Notice) + Send + Sync + 'static,
-    ) -> Self {
-        let token = format!("proctor-{}", uuid::Uuid::new_v4().simple());
+    pub fn new(accounts: Arc<Accounts>, meter: Arc<Meter>, pauses: Arc<Pauses>) -> Self {
         Self {
-            token,
+            token: format!("proctor-{}", uuid::Uuid::new_v4().simple()),
             accounts,
-            meter: Arc::new(Meter::new(prices, funds, Box::new(notify))),
+            meter,
+            pauses,
         }
     }
 
@@ -72,7 +99,7 @@ impl Gateway {
             tokio::select! {
                 result = &mut worker => break result,
                 Some(_) = connections.join_next() => {}
-                Ok((stream, _)) = listener.accept(), if connections.len() < relay::CONNECTION_LIMIT => {
+                Ok((stream, _)) = listener.accept(), if connections.len() < CONNECTION_LIMIT => {
                     let _ = stream.set_nodelay(true);
                     let this = this.clone();
                     let service = service_fn(move |request| {

@@ -41,6 +41,7 @@ pub(super) enum Api {
     Messages,
     CountTokens,
     Responses,
+    Compact,
     ChatCompletions,
 }
 
@@ -49,7 +50,8 @@ impl Api {
         match path {
             "/v1/messages" => Some(Self::Messages),
             "/v1/messages/count_tokens" => Some(Self::CountTokens),
-            "/v1/responses" | "/v1/responses/compact" => Some(Self::Responses),
+            "/v1/responses" => Some(Self::Responses),
+            "/v1/responses/compact" => Some(Self::Compact),
             "/v1/chat/completions" => Some(Self::ChatCompletions),
             _ => None,
         }
@@ -58,7 +60,7 @@ impl Api {
     pub(super) fn provider(self) -> Provider {
         match self {
             Self::Messages | Self::CountTokens => Provider::Anthropic,
-            Self::Responses | Self::ChatCompletions => Provider::OpenAi,
+            Self::Responses | Self::Compact | Self::ChatCompletions => Provider::OpenAi,
         }
     }
 }

@@ -8,6 +8,8 @@ use super::usage::Usage;
 
 /// The entry of `prices.toml` for a model that has none.
 const UNKNOWN: &str = "unknown";
+/// Nearly every model accepts this limit on its output.
+const MODEST_OUTPUT: u64 = 16_384;
 
 /// Dollars per million tokens.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -22,6 +24,8 @@ pub struct Price {
     /// By default twice `input`.
     cache_write_long: Option<Rate>,
     long_context: Option<LongContext>,
+    /// The limit on output for a call that sets none. The model must accept it.
+    max_output: Option<u64>,
 }
 
 /// Past `above` prompt tokens, the prices of the whole call are multiplied.
@@ -80,6 +84,18 @@ impl Prices {
 }
 
 impl Price {
+    pub(super) fn max_output(&self) -> u64 {
+        self.max_output.unwrap_or(MODEST_OUTPUT)
+    }
+
+    /// For the sum of many calls, whose sizes are not known.
+    pub(super) fn at_any_length(&self) -> Self {
+        Self {
+            long_context: None,
+            ..self.clone()
+        }
+    }
+
     /// In billionths of a dollar.
     pub(super) fn cost(&self, usage: &Usage) -> u64 {
         let or_input_times =

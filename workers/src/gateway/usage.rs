@@ -7,13 +7,13 @@ use crate::items;
 
 /// Tokens by price. No token is counted twice.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Usage {
-    pub(super) input: u64,
-    pub(super) cache_read: u64,
-    pub(super) cache_write: u64,
+pub struct Usage {
+    pub(crate) input: u64,
+    pub(crate) cache_read: u64,
+    pub(crate) cache_write: u64,
     /// Written to the cache for the longer of the provider's two lifetimes.
-    pub(super) cache_write_long: u64,
-    pub(super) output: u64,
+    pub(crate) cache_write_long: u64,
+    pub(crate) output: u64,
 }
 
 /// What a reply has said so far.
@@ -51,9 +51,7 @@ impl Reading {
         for (key, value) in usage.iter().filter(|(_, value)| !value.is_null()) {
             self.usage[key] = value.clone();
         }
-        self.premium |= self.usage["speed"] == "fast"
-            || reply["service_tier"] == "priority"
-            || reply["service_tier"] == "fast";
+        self.premium |= is_premium(&self.usage["speed"], &reply["service_tier"]);
     }
 
     /// Counts of zero are a server's placeholder, and say nothing.
@@ -67,12 +65,16 @@ impl Reading {
     }
 }
 
+pub(super) fn is_premium(speed: &Value, tier: &Value) -> bool {
+    speed == "fast" || tier == "priority" || tier == "fast"
+}
+
 fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
 }
 
 /// The input count leaves out cached tokens, and every count leaves out compactions.
-fn anthropic(usage: &Value) -> Usage {
+pub(crate) fn anthropic(usage: &Value) -> Usage {
     let compactions =
         || items(&usage["iterations"]).filter(|iteration| iteration["type"] == "compaction");
     let total = |field: &str| {

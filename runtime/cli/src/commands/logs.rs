@@ -49,7 +49,9 @@ impl Logs {
 
 fn render(entry: &Entry, format: Format) -> String {
     let source = match (format, entry.kind()) {
-        (Format::Json, _) => return format!("{}\n", json::entry(entry)),
+        (Format::Json, _) => {
+            return terminal::escape_high_controls(&format!("{}\n", json::entry(entry)));
+        }
         (_, EntryKind::Stage) => "proctor",
         (_, EntryKind::Setup) => "setup",
         (_, EntryKind::Output | EntryKind::Message | EntryKind::Unspecified) => "worker",

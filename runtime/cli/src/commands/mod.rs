@@ -5,6 +5,7 @@ mod cancel;
 mod demo;
 mod diff;
 mod doctor;
+mod gc;
 mod known;
 mod land;
 mod logs;
@@ -35,6 +36,7 @@ pub(crate) enum Command {
     Land(land::Land),
     Cancel(cancel::Cancel),
     Retry(retry::Retry),
+    Gc(gc::Gc),
     Serve(serve::Serve),
     Stop(stop::Stop),
     Doctor(doctor::Doctor),
@@ -57,6 +59,7 @@ impl Command {
             Self::Land(command) => command.execute(shell, format).await,
             Self::Cancel(command) => command.execute(shell, format).await,
             Self::Retry(command) => command.execute(shell, format).await,
+            Self::Gc(command) => command.execute(shell, format).await,
             Self::Serve(command) => command.execute(shell).await,
             Self::Stop(command) => command.execute(shell).await,
             Self::Doctor(command) => command.execute(shell, format).await,

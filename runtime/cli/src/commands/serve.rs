@@ -22,11 +22,14 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How long clients get to hear the last of their tasks.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+/// A supervisor that is never idle does its chores this often.
+const CHORES_DUE: Duration = Duration::from_hours(1);
+const LOG_LIMIT: u64 = 8 << 20;
 const OPEN_FILES: u64 = 16 << 10;
 
 /// Run the supervisor in the foreground
 ///
-/// You need not: any command starts one in the background, which exits when it has nothing to do.
+/// It goes on with the tasks that a stop has interrupted. You need not run it: any command starts one in the background, which exits when it has nothing to do.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Serve {
     #[arg(long, hide = true)]
@@ -89,8 +92,18 @@ impl Serve {
         );
         let engine = Engine::start(state.path(), Launcher::this_program()).await;
         let engine = Arc::new(engine.map_err(|problem| Failure::from(problem).not_started())?);
+        if !self.background {
+            engine.resume_stopped().await?;
+        }
         terminal::tell(format_args!("{READY} in {}", state.path().display()));
         if self.background {
+            if state
+                .log_file()
+                .metadata()
+                .is_ok_and(|log| log.len() > LOG_LIMIT)
+            {
+                fs_err::rename(state.log_file(), state.log_file().with_extension("log.old"))?;
+            }
             let log = fs_err::OpenOptions::new()
                 .create(true)
                 .append(true)
@@ -132,7 +145,7 @@ impl Serve {
     async fn do_chores(&self, engine: &Engine) {
         let activity = engine.activity();
         loop {
-            activity.idle_for(LINGER).await;
+            let _ = tokio::time::timeout(CHORES_DUE, activity.idle_for(LINGER)).await;
             engine.tidy().await;
             if self.background && activity.is_idle() {
                 return;

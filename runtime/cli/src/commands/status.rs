@@ -6,11 +6,11 @@ use proctor_proto::v1::{self, State, Task};
 use crate::client::Shell;
 use crate::failure::Result;
 use crate::terminal::{self, Format, first_line, inert};
-use crate::{json, report};
+use crate::{json, report, spending};
 
 const TABLE_ROWS: u32 = 50;
 
-/// List this repository's tasks
+/// List this repository's tasks, and what has been spent
 #[derive(Debug, clap::Args)]
 pub(crate) struct Status {
     /// List those of every repository
@@ -28,16 +28,29 @@ impl Status {
             .limit
             .or((format == Format::Text).then_some(TABLE_ROWS));
         let request = v1::ListTasksRequest {
-            caller: supervisor.caller.filter(|_| !self.all),
+            caller: supervisor.caller.clone().filter(|_| !self.all),
             limit,
         };
-        let listed = supervisor.rpc.list_tasks(request).await?.into_inner();
+        let (mut rpc, caller) = (supervisor.rpc.clone(), supervisor.caller);
+        let (listed, spent) = tokio::try_join!(
+            supervisor.rpc.list_tasks(request),
+            rpc.get_spend(v1::GetSpendRequest {
+                caller,
+                everywhere: self.all,
+                days: spending::DAYS
+            })
+        )?;
+        let (listed, spent) = (listed.into_inner(), spent.into_inner());
         let tasks: Vec<_> = listed
             .map_ok(|response| response.task.unwrap_or_default())
             .try_collect()
             .await?;
         match format {
-            Format::Json => terminal::print(json::result(&tasks))?,
+            Format::Json => {
+                let mut result = json::result(&tasks);
+                result["spend"] = spending::as_json(&spent);
+                terminal::print(result)?;
+            }
             Format::Text if tasks.is_empty() => {
                 terminal::print("no tasks yet; start one with: proctor run \"<goal>\"")?
             }
@@ -46,7 +59,11 @@ impl Status {
                     "{:>5}  {:<9}  {:>8}  {:>4}  TITLE",
                     "ID", "STATE", "COST", "AGE"
                 ))?;
-                tasks.iter().map(row).try_for_each(terminal::print)?;
+                tasks
+                    .iter()
+                    .map(row)
+                    .chain(spending::as_text(&spent))
+                    .try_for_each(terminal::print)?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -68,7 +85,7 @@ fn row(task: &Task) -> String {
         (State::Done, _) => task.branch.clone().unwrap_or_default(),
         (_, Some(reason)) => inert(first_line(&reason.message)),
         (State::Queued, None) => "waits for its turn".into(),
-        (_, None) => format!("attempt {}", task.attempts.len()),
+        (_, None) => report::pause(task).unwrap_or(format!("attempt {}", task.attempts.len())),
     };
     let (cost, remark) = (
         report::dollars(task.spend.unwrap_or_default()),

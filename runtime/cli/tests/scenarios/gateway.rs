@@ -5,18 +5,18 @@ use serde_json::json;
 
 use crate::sample;
 
-const PRICES: &str = "[prices.m]\ninput = 10\ncache_read = 1\noutput = 100";
+pub(crate) const PRICES: &str = "[prices.m]\ninput = 10\ncache_read = 1\noutput = 100";
 /// What the scripted model bills for one call at those prices.
 const CALL_USD: f64 = 0.06;
 
-fn served(model: &Model) -> World {
+pub(crate) fn served(model: &Model) -> World {
     let mut world = sample().with_probe();
     model.serve(&mut world);
     world.write("state/config.toml", PRICES);
     world
 }
 
-fn post(endpoint: &str, body: &str) -> String {
+pub(crate) fn post(endpoint: &str, body: &str) -> String {
     let (provider, version) = if endpoint.starts_with("messages") {
         ("ANTHROPIC", "/v1")
     } else {
@@ -25,7 +25,7 @@ fn post(endpoint: &str, body: &str) -> String {
     format!("probe post ${provider}_BASE_URL{version}/{endpoint} ${provider}_API_KEY '{body}'")
 }
 
-fn call() -> String {
+pub(crate) fn call() -> String {
     post("messages", r#"{"model": "m"}"#)
 }
 
@@ -124,40 +124,6 @@ fn only_model_calls_with_this_attempts_token_are_forwarded() {
 }
 
 #[test]
-fn a_worker_is_stopped_at_either_budget_and_can_go_on_with_more() {
-    for (limit, more) in [
-        ("--budget-usd=0.15", "--budget-usd=1"),
-        ("--budget-tokens=50000", "--budget-tokens=900000"),
-    ] {
-        let model = Model::start([]);
-        let world = served(&model);
-        let script = format!(
-            "if [ -f half ]; then {FIX}; exit; fi; echo x > half; while :; do {} || true; done",
-            call()
-        );
-        let task = world
-            .run_with(&script, &[limit, "--attempts=1"])
-            .exits(3)
-            .because("budget_exhausted")
-            .task();
-        assert_eq!(
-            (model.seen().len(), &task["spend"]),
-            (3, &model.bill(10.0, 1.0, 100.0))
-        );
-
-        world
-            .proctor(&["wait", "1"])
-            .exits(3)
-            .says("proctor retry 1 --budget-");
-        world
-            .proctor(&["retry", "1"])
-            .exits(2)
-            .says("raise the limit");
-        world.proctor(&["retry", "1", more]).exits(0);
-    }
-}
-
-#[test]
 fn an_unknown_cost_is_estimated_and_never_zero() {
     let model = Model::start([Reply::Text("Hello"), Reply::Stalled]);
     let world = served(&model);
@@ -170,7 +136,7 @@ fn an_unknown_cost_is_estimated_and_never_zero() {
         .task();
     assert_eq!(
         unknown["spend"],
-        json!({"tokens": 21_300, "usd": 0.045, "estimated": true})
+        json!({"tokens": 21_300, "usd": 0.045, "estimated": true, "reported": false})
     );
 
     let cut = world
@@ -182,7 +148,7 @@ fn an_unknown_cost_is_estimated_and_never_zero() {
         .task();
     assert_eq!(
         cut["spend"],
-        json!({"tokens": 21_006, "usd": 0.0306, "estimated": true})
+        json!({"tokens": 21_006, "usd": 0.0306, "estimated": true, "reported": false})
     );
 }
 

@@ -96,7 +96,7 @@ fn both_agents_stop_at_the_budget_and_report_a_providers_refusal() {
         let looping = Model::start(vec![Reply::Shell("echo x >> work".into()); 100]);
         looping.serve(&mut world);
         world
-            .proctor(&["run", "Loop", "--json", worker, "--budget-tokens=60000"])
+            .proctor(&["run", "Loop", "--json", worker, "--budget-tokens=100000"])
             .exits(3)
             .because("budget_exhausted");
         assert_eq!(
@@ -104,7 +104,7 @@ fn both_agents_stop_at_the_budget_and_report_a_providers_refusal() {
                 looping.seen().len(),
                 world.sh("git show refs/proctor/attempts/1/1:work | head -n 2")
             ),
-            (3, "x\nx".into())
+            (4, "x\nx".into())
         );
 
         let refusing = Model::start(vec![Reply::Error(400); 100]);
@@ -116,6 +116,41 @@ fn both_agents_stop_at_the_budget_and_report_a_providers_refusal() {
             .says("No good")
             .never_says(KEY);
     }
+}
+
+#[test]
+#[ignore = "needs the vendors' SDKs; .ci/interop runs it"]
+fn the_official_sdks_work_through_the_gateway_and_understand_its_refusals() {
+    let calls = r#"
+        const [{Anthropic}, {OpenAI}, assert] = ['@anthropic-ai/sdk', 'openai', 'assert'].map(require);
+        const [anthropic, openai, model] = [new Anthropic(), new OpenAI(), 'm'];
+        const messages = [{role: 'user', content: 'Hello'}];
+        const all = async (stream) => { let text = ''; for await (const event of await stream) text += JSON.stringify(event); return text };
+        (async () => {
+            for (const reply of [
+                (await anthropic.messages.create({model, messages, max_tokens: 1000})).content[0].text,
+                await anthropic.messages.stream({model, messages, max_tokens: 128000}).finalText(),
+                (await openai.responses.create({model, input: 'Hello'})).output[0].content[0].text,
+                await all(openai.responses.create({model, input: 'Hello', stream: true})),
+                (await openai.chat.completions.create({model, messages})).choices[0].message.content,
+                await all(openai.chat.completions.create({model, messages, stream: true})),
+            ]) assert.match(reply, /Done/);
+            await assert.rejects(openai.responses.create({model, tools: [{type: 'web_search'}]}), OpenAI.BadRequestError);
+            await assert.rejects(anthropic.models.list(), Anthropic.NotFoundError);
+        })()"#;
+    let (model, mut world) = (
+        Model::start([Reply::RateLimited(1)]),
+        with_tools(&[SAMPLE, &[("calls.cjs", calls)]].concat()),
+    );
+    model.serve(&mut world);
+    world.write("state/config.toml", crate::gateway::PRICES);
+    let run = world.run(&format!(
+        "NODE_PATH=$(dirname $(command -v claude))/.. node calls.cjs; {FIX}"
+    ));
+    assert_eq!(
+        (model.seen().len(), &run.exits(0).task()["spend"]),
+        (7, &model.bill(10.0, 1.0, 100.0))
+    );
 }
 
 /// With no configuration: a wrong fix is refused, the right one passes, and setup runs once.

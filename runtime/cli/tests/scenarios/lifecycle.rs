@@ -126,12 +126,8 @@ fn after_a_crash_no_worker_survives_and_the_next_supervisor_saves_its_work() {
         std::thread::yield_now();
     }
 
-    world
-        .proctor(&["show", "1", "--json"])
-        .exits(0)
-        .because("interrupted");
-    assert_kept(&world);
     world.proctor(&["wait", "1"]).exits(0);
+    assert_kept(&world);
 }
 
 #[test]

@@ -5,18 +5,25 @@
 mod approvals;
 mod architecture;
 mod bad_input;
+mod budgets;
+mod caps;
 mod capture;
 mod cheats;
 mod confinement;
+mod crashes;
 mod gateway;
 mod interop;
 mod land;
 mod lifecycle;
 mod queue;
 mod race;
+mod repositories;
+mod retention;
 mod run;
+mod secrets;
 mod setup;
 mod snapshots;
+mod subscriptions;
 mod verdict;
 
 use proctor_testkit::{SAMPLE, World};

@@ -81,10 +81,6 @@ fn candidates_share_one_budget() {
         .run_with(script, &["--best-of=3", "--budget-tokens=200000"])
         .exits(3)
         .because("budget_exhausted");
-    // Ten calls spend it, and each of the other two may have had one under way.
-    assert!(
-        (10..=12).contains(&model.seen().len()),
-        "{} calls",
-        model.seen().len()
-    );
+    // A tenth call would pass it.
+    assert_eq!(model.seen().len(), 9);
 }

@@ -1,7 +1,9 @@
 //! Where an attempt starts, and what it is told.
 
+use std::time::Duration;
+
 use proctor_agents::{Allowance, Brief, Findings, Role};
-use proctor_kernel::Budget;
+use proctor_kernel::{Attempt, Budget};
 use proctor_sandbox::git::{self, Graft, Merge, Oid, Repo};
 
 use super::Context;
@@ -15,8 +17,8 @@ pub(super) struct Start {
     pub(super) base: Oid,
     /// What is in the workspace: the base, and the work so far.
     pub(super) commit: Oid,
-    /// The changes that conflicted with the base, and are left out.
-    displaced: Option<String>,
+    /// The changes that conflicted with the base, and the commit that is without them.
+    displaced: Option<(String, Oid)>,
     pub(super) guidance: Option<String>,
 }
 
@@ -36,19 +38,32 @@ impl Context {
             displaced: None,
             guidance: None,
         };
-        let earlier = self.task.lineage(Some(self.attempt())).find_map(|attempt| {
-            Some((
-                attempt,
-                oid(attempt.base.as_ref()?),
-                oid(&attempt.patch.as_ref()?.commit),
-            ))
-        });
-        match earlier {
+        let saved = || {
+            self.task
+                .lineage(Some(self.attempt()))
+                .filter_map(|attempt| {
+                    Some((
+                        attempt,
+                        oid(attempt.base.as_ref()?),
+                        oid(&attempt.saved()?.commit),
+                    ))
+                })
+        };
+        // An attempt that was cut off may not have got to the changes that a conflict had displaced.
+        let is_cut_off = |attempt: &Attempt| !attempt.needs_repair() || attempt.patch.is_none();
+        let cut_off = saved().next().filter(|(attempt, ..)| is_cut_off(attempt));
+        if let Some((_, base, _)) = &cut_off {
+            start.base = base.clone();
+        }
+        match saved().find(|(attempt, ..)| !is_cut_off(attempt)) {
             Some((attempt, base, work)) if attempt.was_returned() => {
                 start.rebase(repo, &base, &work)?
             }
             Some((_, base, work)) => (start.base, start.commit) = (base, work),
             None => {}
+        }
+        if let Some((_, base, work)) = cut_off {
+            (start.base, start.commit) = (base, work);
         }
         // Read from the user's commit, so that one attempt cannot write another's instructions.
         if !guidance_files.is_empty() {
@@ -63,8 +78,17 @@ impl Context {
         Ok(start)
     }
 
-    pub(super) fn remaining(&self) -> Budget {
-        self.task.spec.limits.budget.less(self.task.spend())
+    fn remaining(&self) -> Budget {
+        let limits = &self.task.spec.limits;
+        let (left, own) = (limits.budget.less(self.task.spend()), limits.attempt_budget);
+        Budget {
+            usd: left.usd.min(own.usd),
+            tokens: left.tokens.min(own.tokens),
+        }
+    }
+
+    pub(super) fn time_limit(&self) -> Duration {
+        self.task.spec.limits.timeout.min(self.task.time_left())
     }
 
     pub(super) fn brief(&self, start: &Start) -> Brief {
@@ -91,7 +115,7 @@ impl Context {
                     output: evidence
                         .map(|evidence| evidence.output.clone())
                         .unwrap_or_default(),
-                    displaced: start.displaced.clone(),
+                    displaced: start.displaced.clone().map(|(patch, _)| patch),
                 })
             });
         Brief {
@@ -110,7 +134,7 @@ impl Context {
             budget: Allowance {
                 usd: usd.usd(),
                 tokens,
-                seconds: spec.limits.timeout.as_secs(),
+                seconds: self.time_limit().as_secs(),
             },
             findings,
         }
@@ -120,7 +144,9 @@ impl Context {
 impl Start {
     /// Whether a workspace that ends as `tree` has left the displaced changes out.
     pub(super) fn is_unresolved(&self, repo: &Repo, tree: &Oid) -> git::Result<bool> {
-        Ok(self.displaced.is_some() && repo.objects()?.tree_of(&self.commit)? == *tree)
+        self.displaced.as_ref().map_or(Ok(false), |(_, without)| {
+            Ok(repo.objects()?.tree_of(without)? == *tree)
+        })
     }
 
     /// A file that conflicts starts as it is on the branch. Markers left in it could land.
@@ -147,9 +173,8 @@ impl Start {
         self.commit = kept.commit(repo, &tree, &self.base)?;
         if !lost.is_empty() {
             let patch = repo.patch(old_base, &lost.commit(repo, old_base, old_base)?)?;
-            self.displaced = Some(
-                String::from_utf8_lossy(&patch[..patch.len().min(DISPLACED_LIMIT)]).into_owned(),
-            );
+            let patch = String::from_utf8_lossy(&patch[..patch.len().min(DISPLACED_LIMIT)]);
+            self.displaced = Some((patch.into_owned(), self.commit.clone()));
         }
         Ok(())
     }

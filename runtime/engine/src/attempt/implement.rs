@@ -1,32 +1,39 @@
-//! Runs the worker in its workspace, behind the gateway.
+//! Runs the worker in its workspace, behind the gateway or with its own login.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
-use proctor_kernel::{Budget, Code, Command, Money, Reason, Report, Spend, Task};
+use proctor_kernel::{Code, Patch, Reason, Report, Worker};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Exit;
-use proctor_sandbox::workspace::{self, Workspace};
-use proctor_store::Kind;
-use proctor_workers::gateway::{self, Charge, Funds, Gateway, Notice};
-use proctor_workers::{Activity, Adapter, Assignment};
+use proctor_sandbox::git::Oid;
+use proctor_sandbox::host::Turnstile;
+use proctor_sandbox::workspace::{self, Command, Unsaved, Workspace};
+use proctor_verifier::some_of;
+use proctor_workers::gateway::{self, Accounts, Gateway, Tally};
+use proctor_workers::{Assignment, Login};
 use tokio_util::sync::CancellationToken;
 
 use super::save::{discard_workspace, workspace_name};
-use super::{Context, environment_error, stopped};
+use super::shift::{Brake, Shift};
+use super::words::LastWords;
+use super::{Context, billing, environment_error, stopped};
+use crate::payer::Payer;
 use crate::session::Session;
 use crate::{object_id, oid, worker};
 
-/// How much of a worker's last words is kept with its attempt. The transcript has the rest.
-const CLAIM_LIMIT: usize = 2000;
-/// The shell's exit code for a command that does not exist.
-const NOT_FOUND: u8 = 127;
+/// How long a subscription rests when its agent does not say when the limit lifts.
+const UNKNOWN_PAUSE: Duration = Duration::from_mins(15);
 
-/// The last things of each kind that a worker said.
-#[derive(Default)]
-struct LastWords {
-    message: Option<String>,
-    output: Option<String>,
-    failure: Option<String>,
+/// The most that is saved, in large files, of a workspace that has outgrown its cap.
+const KEPT_OF_AN_OVERRUN: u64 = 8 << 20;
+
+/// How a run of the worker ended.
+struct Outcome {
+    failure: Option<Reason>,
+    claim: Option<String>,
+    checkpoint: Option<Patch>,
+    worked: Duration,
 }
 
 impl Context {
@@ -36,39 +43,28 @@ impl Context {
         session: &Arc<Session>,
         stop: &CancellationToken,
     ) -> Result<Report, Reason> {
-        let (task, attempt) = (&self.task, self.attempt());
-        let worker = &task.spec.workers[attempt.worker];
-        let adapter = worker::adapter(&worker.program);
-        let accounts = worker::accounts(&worker.program, &session.caller)
+        let (worker, adapter) = (self.worker(), worker::adapter(&self.worker().program));
+        let payer = Payer::of(worker, &session.user, &session.caller)
             .map_err(|problem| Reason::new(Code::KeyRejected, problem.message))?;
-        let is_repair = attempt
-            .parent
-            .and_then(|parent| task.attempt(parent))
-            .is_some_and(|parent| parent.needs_repair());
-        if !is_repair {
-            let model = worker
-                .model
-                .as_ref()
-                .map(|model| format!(" with {model}"))
-                .unwrap_or_default();
-            self.say(&format!(
-                "worker: {}{model}; {}; budget {}",
-                worker.name,
-                worker::payer(&accounts),
-                task.spec.limits.budget.usd
-            ));
-        }
+        self.introduce(&payer);
+        stop.run_until_cancelled(self.await_account(&payer, session))
+            .await
+            .ok_or_else(stopped)??;
+
         let (context, repo, notes) = (self.clone(), session.repo.clone(), adapter.guidance_files());
         let start = blocking(move || context.start(&repo, notes))
             .await
             .map_err(environment_error)?;
-        self.report(Report::Based(object_id(&start.base)));
-        let lab = self.lab(session, &start.base, stop).await?;
+        let based = self.commit(vec![self.about(Report::Based(object_id(&start.base)))]);
+        let (is_recorded, lab) = tokio::join!(based, self.lab(session, &start.base, stop));
+        let lab = is_recorded.then_some(lab).ok_or_else(stopped)??;
         if self.number == 1 {
             self.check_base(session, &lab, &start.base);
         }
-
-        let (commit, name) = (start.commit.clone(), workspace_name(task.id, self.number));
+        let (commit, name) = (
+            start.commit.clone(),
+            workspace_name(self.task.id, self.number),
+        );
         let prepare = move || {
             let mut workspace = Workspace::create(lab.depot, lab.snapshot, &commit)?;
             Ok::<_, workspace::Error>((workspace.keep(&name)?, workspace))
@@ -79,163 +75,245 @@ impl Context {
             "attempt {}: {} is working",
             self.number, worker.name
         ));
-        let Budget { usd, tokens } = self.remaining();
-        let (funds, context) = (
-            session.funds(
-                task.id,
-                Funds {
-                    nanodollars: usd.0,
-                    tokens,
-                },
-            ),
-            self.clone(),
-        );
-        let gateway = Gateway::new(
-            accounts.into(),
-            session.prices.clone(),
-            funds,
-            move |notice| context.heed(notice),
-        );
-        let assignment = Assignment {
+        let command = adapter.command(Assignment {
             brief: &self.brief(&start),
             model: worker.model.as_deref(),
             guidance: start.guidance.as_deref(),
-        };
-        let words = Mutex::default();
-        let exit = self
-            .run_worker(&adapter, assignment, gateway, &workspace, stop, &words)
+            depth: self.task.spec.limits.depth,
+            has_login: worker.subscription,
+        });
+        let outcome = self
+            .run_worker(
+                session,
+                payer,
+                command,
+                (&workspace, &unsaved, &start.base),
+                stop,
+            )
             .await;
-        let words: LastWords = words.into_inner().expect("nothing panics under this lock");
+        let Outcome {
+            mut failure,
+            claim,
+            checkpoint,
+            worked,
+        } = outcome.unwrap_or_else(|error| Outcome {
+            failure: Some(environment_error(error)),
+            claim: None,
+            checkpoint: None,
+            worked: Duration::ZERO,
+        });
 
-        let patch = self
-            .save(Some(session.repo.clone()), start.base.clone(), unsaved)
-            .await?;
-        let (repo, tree) = (session.repo.clone(), oid(&patch.tree));
-        if blocking(move || start.is_unresolved(&repo, &tree))
-            .await
-            .map_err(environment_error)?
-        {
+        let (context, repo) = (self.clone(), session.repo.clone());
+        blocking(move || {
+            if let Some(failure) = failure
+                .as_mut()
+                .filter(|failure| failure.code == Code::DiskLimit)
+            {
+                failure.message += &context.shed(&unsaved);
+            }
+            let patch = context.save(&repo, &start.base, &unsaved, checkpoint.as_ref())?;
+            if !start
+                .is_unresolved(&repo, &oid(&patch.tree))
+                .map_err(environment_error)?
+            {
+                return Ok(Report::Implemented {
+                    patch: Some(patch),
+                    claim,
+                    failure,
+                    worked,
+                });
+            }
             // With no patch of its own, this attempt leaves the next one the same conflict.
-            discard_workspace(&self.site.depot, task.id, self.number);
-            let failure = Reason::new(
+            discard_workspace(&context.site.depot, context.task.id, context.number);
+            let unresolved = Reason::new(
                 Code::Conflict,
                 "the changes that conflicted were not made again",
             );
-            return Ok(Report::Implemented {
+            let failure = failure
+                .filter(|failure| !failure.uses_an_attempt())
+                .or(Some(unresolved));
+            Ok(Report::Implemented {
                 patch: None,
-                claim: words.message.or(words.output),
-                failure: Some(failure),
-            });
-        }
-        let failure = exit.map_or_else(
-            |error| Some(environment_error(error)),
-            |exit| words.judge(exit, task),
-        );
-        Ok(Report::Implemented {
-            patch: Some(patch),
-            claim: words.message.or(words.output),
-            failure,
+                claim,
+                failure,
+                worked,
+            })
         })
+        .await
+    }
+
+    fn worker(&self) -> &Worker {
+        &self.task.spec.workers[self.attempt().worker]
+    }
+
+    /// Says who works and who pays, unless this only repairs an attempt that has said so.
+    fn introduce(&self, payer: &Payer) {
+        let parent = self
+            .attempt()
+            .parent
+            .and_then(|parent| self.task.attempt(parent));
+        if !parent.is_some_and(|parent| parent.needs_repair()) {
+            let Worker { name, model, .. } = self.worker();
+            let model = model
+                .as_ref()
+                .map(|model| format!(" with {model}"))
+                .unwrap_or_default();
+            self.say(&format!(
+                "worker: {name}{model}; {payer}; budget {}",
+                self.task.spec.limits.budget.usd
+            ));
+        }
+    }
+
+    /// No worker starts on an account that is paused, nor unmetered on a budget that is spent.
+    async fn await_account(&self, payer: &Payer, session: &Session) -> Result<(), Reason> {
+        while let Some(length) = payer
+            .ids()
+            .into_iter()
+            .filter_map(|id| self.site.pauses.remaining(id))
+            .max()
+        {
+            self.pause("the account", length);
+            tokio::time::sleep(length).await;
+        }
+        let spent = self
+            .funds(session)
+            .exhausted()
+            .filter(|_| self.worker().subscription);
+        spent.map_or(Ok(()), |budget| Err(billing::exhausted(budget)))
     }
 
     #[tracing::instrument(skip_all)]
     async fn run_worker(
         &self,
-        adapter: &Adapter,
-        assignment: Assignment<'_>,
-        gateway: Gateway,
-        workspace: &Workspace,
+        session: &Session,
+        payer: Payer,
+        mut command: Command,
+        (workspace, unsaved, base): (&Workspace, &Unsaved, &Oid),
         stop: &CancellationToken,
-        words: &Mutex<LastWords>,
-    ) -> Result<Exit, workspace::Error> {
-        let mut command = adapter.command(assignment);
+    ) -> Result<Outcome, workspace::Error> {
+        let (worker, brake) = (self.worker(), Brake::under(stop));
+        let (adapter, meter) = (
+            worker::adapter(&worker.program),
+            Arc::new(self.meter(session, unsaved, &brake)),
+        );
+        let own_hosts = session
+            .user
+            .workers
+            .get(&worker.name)
+            .into_iter()
+            .flat_map(|named| &named.hosts);
+        command
+            .reach
+            .hosts
+            .extend(session.user.sandbox.hosts.iter().chain(own_hosts).cloned());
+        let (accounts, login) = match payer {
+            Payer::Keys(accounts) => (accounts, None),
+            Payer::Subscription(login) => (
+                Vec::new(),
+                Some((login.lend(&mut command, self.site.renewals.clone())?, login)),
+            ),
+        };
+        let gateway = Gateway::new(
+            Accounts::new(&session.caller, accounts).into(),
+            meter.clone(),
+            self.site.pauses.clone(),
+        );
         command.env.extend(gateway.variables());
         command.ports.push(gateway::PORT);
 
         let mut process = workspace.spawn(command).await?;
-        let listener = process
-            .listeners
-            .pop()
-            .expect("the gateway's port was asked for");
-        let worker = process.finish(self.task.spec.limits.timeout, stop, |stream, line| {
+        let (listener, traffic) = (
+            process
+                .listeners
+                .pop()
+                .expect("the gateway's port was asked for"),
+            process.traffic.clone(),
+        );
+        let (heard, over) = (
+            Mutex::new((LastWords::default(), Tally::default())),
+            CancellationToken::new(),
+        );
+        let running = process.finish(Duration::MAX, &brake.stop, |stream, line| {
+            meter.pulse.beat();
+            let (words, tally) = &mut *heard.lock().expect("nothing panics under this lock");
             for activity in adapter.read(stream, line) {
-                self.record(
-                    activity,
-                    &mut words.lock().expect("nothing panics under this lock"),
-                );
+                if let Some(statement) = words.hear(activity, &self.transcript)
+                    && login.is_some()
+                {
+                    tally.add(&meter, statement, worker.model.as_deref());
+                }
             }
         });
-        Ok(gateway.serve(listener, worker).await?)
-    }
-
-    fn record(&self, activity: Activity, words: &mut LastWords) {
-        let (kind, text, last) = match &activity {
-            Activity::Message(text) => (Kind::Message, text, Some(&mut words.message)),
-            Activity::Output(text) => (Kind::Output, text, Some(&mut words.output)),
-            Activity::Failure(text) => (Kind::Output, text, Some(&mut words.failure)),
-            Activity::ToolCall(text) => (Kind::ToolCall, text, None),
-            Activity::ToolResult(text) => (Kind::ToolResult, text, None),
+        let running = async {
+            let _over = over.drop_guard_ref();
+            gateway.serve(listener, running).await
         };
-        self.transcript.append(kind, text);
-        if let Some(last) = last.filter(|_| !text.trim().is_empty()) {
-            *last = Some(
-                text[..text.floor_char_boundary(CLAIM_LIMIT)]
-                    .trim()
-                    .to_owned(),
-            );
-        }
+        let shift = Shift {
+            context: self,
+            session,
+            base,
+            unsaved,
+            pulse: &meter.pulse,
+            brake: &brake,
+        };
+        let (exit, checkpoint) = tokio::join!(running, shift.watch(&traffic, &over));
+
+        let (words, _) = heard.into_inner().expect("nothing panics under this lock");
+        let failure = match exit {
+            Ok(exit @ Exit::Overran(_)) => words.judge(exit),
+            Ok(exit) => brake.reason().or_else(|| {
+                let failure = words.judge(exit)?;
+                let excuse = login
+                    .filter(|_| failure.code == Code::WorkerFailed)
+                    .and_then(|(turnstile, login)| self.excuse(&words, &login, &turnstile));
+                excuse.or(Some(failure))
+            }),
+            Err(error) => Some(environment_error(error)),
+        };
+        Ok(Outcome {
+            failure,
+            claim: words.claim(),
+            checkpoint,
+            worked: meter.pulse.worked(),
+        })
     }
 
-    fn heed(&self, notice: Notice) {
-        match notice {
-            Notice::Charged(Charge {
-                nanodollars,
-                tokens,
-                estimated,
-            }) => {
-                self.report(Report::Spent(Spend {
-                    tokens,
-                    usd: Money(nanodollars),
-                    estimated,
-                }));
-            }
-            Notice::KeyRejected(why) => {
-                self.tell(Command::Halt(Reason::new(Code::KeyRejected, why)))
-            }
-            Notice::Failed(why) => self
-                .transcript
-                .append(Kind::Output, &format!("gateway: {why}")),
+    /// Why an agent on a subscription failed, if that was through no fault of its own.
+    fn excuse(&self, words: &LastWords, login: &Login, turnstile: &Turnstile) -> Option<Reason> {
+        if words.is_rate_limited {
+            let length = words
+                .limited_until
+                .and_then(|until| until.duration_since(SystemTime::now()).ok());
+            self.site
+                .pauses
+                .pause(login.id(), length.unwrap_or(UNKNOWN_PAUSE));
+            return Some(Reason::new(
+                Code::RateLimited,
+                "the subscription has reached its limit",
+            ));
         }
-    }
-}
-
-impl LastWords {
-    /// Whether the worker itself failed. Success is the verifier's to declare.
-    fn judge(&self, exit: Exit, task: &Task) -> Option<Reason> {
-        let message = match (exit, &self.failure) {
-            (Exit::Stopped, _) => return Some(stopped()),
-            (Exit::TimedOut, _) => {
-                let limit = humantime::format_duration(task.spec.limits.timeout);
-                return Some(Reason::new(
-                    Code::TimedOut,
-                    format!("the worker was still running after {limit}"),
-                ));
-            }
-            (_, Some(why)) => format!("the worker gave up: {why}"),
-            (Exit::Code(0), None) => return None,
-            (Exit::Code(code), None) => {
-                let last = self
-                    .output
-                    .as_ref()
-                    .map(|line| format!(": {line}"))
-                    .unwrap_or_default();
-                let advice = "\nonly the checkout, PATH and `sandbox.read` in config.toml exist in the sandbox";
-                format!(
-                    "the worker exited with code {code}{last}{}",
-                    if code == NOT_FOUND { advice } else { "" }
+        words.is_logged_out.then(|| {
+            if turnstile.has_changed() {
+                Reason::new(Code::LoginRenewed, "its login was renewed elsewhere")
+            } else {
+                Reason::new(
+                    Code::KeyRejected,
+                    format!("the login was rejected; run `{}`", login.sign_in()),
                 )
             }
-        };
-        Some(Reason::new(Code::WorkerFailed, message))
+        })
+    }
+
+    /// Keeps the files that filled the disk out of the user's repository, and says which they were.
+    fn shed(&self, unsaved: &Unsaved) -> String {
+        match unsaved.shed(KEPT_OF_AN_OVERRUN.min(self.task.spec.limits.disk / 10)) {
+            Ok(gone) if gone.is_empty() => String::new(),
+            Ok(gone) => format!(
+                "\nits largest files were deleted: {}",
+                some_of(gone.iter().map(|path| path.to_string_lossy()))
+            ),
+            Err(error) => format!("\n{error}"),
+        }
     }
 }

@@ -3,21 +3,26 @@
 //! A step runs as a task of its own, so that the actor can always hear `Stop`. If the step panics,
 //! the actor fails, and the supervisor ends this attempt alone.
 
+mod billing;
 mod briefing;
 mod implement;
+mod rescue;
 mod save;
+mod shift;
 mod verify;
+mod words;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+pub(crate) use billing::{amount, unrecorded_spend};
 use futures_util::FutureExt;
-use proctor_kernel::{Code, Command, Reason, Report, Step, Task};
+use proctor_kernel::{Code, Command, Reason, Report, Step, Task, TaskId};
 use proctor_sandbox::git::Oid;
 use proctor_store::{Kind, Transcript};
 use proctor_verifier::VerifiedPatch;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-pub(crate) use save::{discard_workspace, parse_workspace_name};
+pub(crate) use save::{discard_workspace, parse_workspace_name, unsigned};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -55,7 +60,6 @@ pub(crate) struct Context {
 
 type Ending = Result<(Report, Option<VerifiedPatch>), Reason>;
 
-#[derive(Default)]
 pub(crate) struct State {
     stop: CancellationToken,
     /// Dropping it ends the step's sandbox, even if the actor is killed.
@@ -66,10 +70,19 @@ pub(crate) struct State {
 impl Actor for Attempt {
     type Msg = Message;
     type State = State;
-    type Arguments = ();
+    /// Stops it, as the message does.
+    type Arguments = CancellationToken;
 
-    async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<State, ActorProcessingErr> {
-        Ok(State::default())
+    async fn pre_start(
+        &self,
+        _: ActorRef<Message>,
+        stop: CancellationToken,
+    ) -> Result<State, ActorProcessingErr> {
+        Ok(State {
+            stop,
+            step: None,
+            verified: None,
+        })
     }
 
     async fn handle(
@@ -162,6 +175,22 @@ impl Context {
 
     pub(crate) fn report(&self, report: Report) {
         self.tell(Command::Report(self.number, report));
+    }
+
+    pub(crate) fn about(&self, report: Report) -> (TaskId, Command) {
+        (self.task.id, Command::Report(self.number, report))
+    }
+
+    /// Returns once the commands are stored, or false if the first is refused.
+    pub(crate) async fn commit(&self, commands: Vec<(TaskId, Command)>) -> bool {
+        let answer = self
+            .supervisor
+            .call(
+                |reply| supervisor::Message::Decide(commands, None, Some(reply)),
+                None,
+            )
+            .await;
+        matches!(answer, Ok(ractor::rpc::CallResult::Success(Ok(_))))
     }
 
     fn tell(&self, command: Command) {

@@ -1,18 +1,18 @@
 //! Saves a workspace's work to a ref. The workspace goes only once the database knows of that ref.
 
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use proctor_kernel::{FileChange, Patch, Reason, Report, Step, TaskId};
-use proctor_sandbox::git::{Oid, Repo};
-use proctor_sandbox::workspace::{self, Depot, Unsaved};
-use proctor_sandbox::{Environment, blocking};
+use proctor_kernel::{FileChange, Patch, Reason, TaskId};
+use proctor_sandbox::git::{self, FileStat, Oid, Repo};
+use proctor_sandbox::workspace::{self, Capture, Depot, Unsaved};
 
 use super::{Context, environment_error};
-use crate::object_id;
-use crate::session::Session;
+use crate::{object_id, oid};
 
 /// How many of a patch's files are listed with it.
 const LISTED_FILES: usize = 50;
+const FULL_DISK_PATIENCE: Duration = Duration::from_mins(10);
+const RETRY: Duration = Duration::from_secs(1);
 
 pub(super) fn workspace_name(task: TaskId, attempt: u32) -> String {
     format!("{task}-{attempt}")
@@ -32,52 +32,115 @@ pub(crate) fn discard_workspace(depot: &Depot, task: TaskId, attempt: u32) {
     }
 }
 
+/// What to tell the user if a commit could not be signed.
+pub(crate) fn unsigned(repo: &Repo) -> Option<String> {
+    let why: Vec<_> = repo.signing_failure()?.split_whitespace().collect();
+    Some(format!(
+        "the commit is not signed, since signing failed: {}",
+        why.join(" ")
+    ))
+}
+
 impl Context {
-    /// Without `repo`, the repository is opened as the supervisor itself sees it.
-    pub(super) async fn save(
+    /// Saves all that the worker has left, in place of its last checkpoint.
+    #[tracing::instrument(skip_all)]
+    pub(super) fn save(
         &self,
-        repo: Option<Arc<Repo>>,
-        base: Oid,
-        unsaved: Unsaved,
+        repo: &Repo,
+        base: &Oid,
+        unsaved: &Unsaved,
+        checkpoint: Option<&Patch>,
     ) -> Result<Patch, Reason> {
-        let context = self.clone();
-        blocking(move || {
-            let spec = &context.task.spec;
-            let reopen = || {
-                Repo::reopen(&spec.checkout, &spec.repository, &Environment::current())
-                    .map(Arc::new)
+        let save = || {
+            let Capture { tree, submodules } = unsaved.capture(repo)?;
+            for (module, pinned, tree) in submodules {
+                let commit = module.commit(&tree, &[&pinned], &self.commit_message())?;
+                let reference = module.create_ref(&self.task.attempt_ref(self.number), &commit)?;
+                self.say(&format!("changes inside {} are no part of the patch; that repository keeps them as {reference}", module.root().display()));
+            }
+            let commit = repo.signed_commit(&tree, &[base], &self.commit_message())?;
+            unsigned(repo).iter().for_each(|note| self.say(note));
+            Ok(self.keep(repo, base, (commit, tree), checkpoint)?)
+        };
+        let started = Instant::now();
+        loop {
+            let error: workspace::Error = match save() {
+                Ok(patch) => return Ok(patch),
+                Err(error) => error,
             };
-            let repo = repo.map_or_else(reopen, Ok).map_err(Into::into);
-            repo.and_then(|repo| save(&repo, &context, base, &unsaved))
-                .map_err(|error| not_saved(error, &unsaved))
-        })
-        .await
+            let is_full = error.to_string().contains("No space left");
+            if !is_full
+                || started.elapsed() > FULL_DISK_PATIENCE
+                || self.site.stopping.is_cancelled()
+            {
+                let lost = format!(
+                    "cannot save the work: {error}\nthe changed files are kept in {}",
+                    unsaved.files().display()
+                );
+                self.say(&lost);
+                return Err(environment_error(lost));
+            }
+            if started.elapsed() < RETRY {
+                self.say("the disk is full; the work is saved once there is room");
+            }
+            std::thread::sleep(RETRY);
+        }
     }
 
-    #[tracing::instrument(skip_all)]
-    pub(super) async fn rescue(
+    /// Saves the work of a worker that is still running, if it differs from `last`.
+    pub(super) fn checkpoint(
         &self,
-        session: Option<Arc<Session>>,
-        reason: Reason,
-    ) -> Result<Report, Reason> {
-        let unsaved = self
-            .site
-            .depot
-            .unsaved(&workspace_name(self.task.id, self.number));
-        let unsaved = unsaved
-            .filter(|_| self.attempt().step == Some(Step::Implement))
-            .ok_or(reason.clone())?;
-        let patch = self
-            .save(
-                session.map(|session| session.repo.clone()),
-                self.base(),
-                unsaved,
-            )
-            .await;
-        Ok(Report::Implemented {
-            patch: Some(patch.inspect_err(|unsaved| self.say(&unsaved.message))?),
-            claim: None,
-            failure: Some(reason),
+        repo: &Repo,
+        base: &Oid,
+        unsaved: &Unsaved,
+        last: Option<&Patch>,
+    ) -> Result<Option<Patch>, workspace::Error> {
+        let tree = unsaved.checkpoint(repo)?;
+        if tree == last.map_or_else(|| repo.objects()?.tree_of(base), |last| Ok(oid(&last.tree)))? {
+            return Ok(None);
+        }
+        let commit = repo.commit(&tree, &[base], &self.commit_message())?;
+        Ok(Some(self.keep(repo, base, (commit, tree), last)?))
+    }
+
+    fn keep(
+        &self,
+        repo: &Repo,
+        base: &Oid,
+        (mut commit, tree): (Oid, Oid),
+        checkpoint: Option<&Patch>,
+    ) -> git::Result<Patch> {
+        let usual = self.task.attempt_ref(self.number);
+        let reference = match checkpoint {
+            Some(Patch { reference, .. }) => repo
+                .move_ref(reference, &commit)
+                .map(|()| reference.clone())?,
+            None => {
+                // A supervisor that died may have saved it, and not got to record that.
+                if self.task.halting.is_some()
+                    && let Some(earlier) = repo.objects()?.commit(&usual)?
+                    && repo.objects()?.tree_of(&earlier)? == tree
+                    && repo.objects()?.commit(&format!("{earlier}^"))?.as_ref() == Some(base)
+                {
+                    commit = earlier;
+                }
+                repo.create_ref(&usual, &commit)?
+            }
+        };
+        let files = repo.stat(base, &commit)?;
+        let change = |file: FileStat| FileChange {
+            path: file.path,
+            added: file.added,
+            removed: file.removed,
+        };
+        Ok(Patch {
+            commit: object_id(&commit),
+            tree: object_id(&tree),
+            reference,
+            files_changed: files.len() as u64,
+            lines_added: files.iter().map(|file| file.added).sum(),
+            lines_removed: files.iter().map(|file| file.removed).sum(),
+            files: files.into_iter().take(LISTED_FILES).map(change).collect(),
         })
     }
 
@@ -92,41 +155,4 @@ impl Context {
             .collect();
         parts.join("\n\n")
     }
-}
-
-#[tracing::instrument(skip_all)]
-fn save(
-    repo: &Repo,
-    context: &Context,
-    base: Oid,
-    unsaved: &Unsaved,
-) -> Result<Patch, workspace::Error> {
-    let tree = unsaved.capture(repo)?;
-    let commit = repo.commit(&tree, &[&base], &context.commit_message())?;
-    let reference = repo.create_ref(&context.task.attempt_ref(context.number), &commit)?;
-    let files = repo.stat(&base, &commit)?;
-    Ok(Patch {
-        commit: object_id(&commit),
-        tree: object_id(&tree),
-        reference,
-        files_changed: files.len() as u64,
-        lines_added: files.iter().map(|file| file.added).sum(),
-        lines_removed: files.iter().map(|file| file.removed).sum(),
-        files: files
-            .into_iter()
-            .take(LISTED_FILES)
-            .map(|file| FileChange {
-                path: file.path,
-                added: file.added,
-                removed: file.removed,
-            })
-            .collect(),
-    })
-}
-
-fn not_saved(error: workspace::Error, unsaved: &Unsaved) -> Reason {
-    environment_error(format!(
-        "cannot save the work: {error}\nthe changed files are kept in {}",
-        unsaved.files().display()
-    ))
 }

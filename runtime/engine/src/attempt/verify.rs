@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use proctor_kernel::{Attempt, Code, Reason, Report};
+use proctor_kernel::{Attempt, Code, Integration, Reason, Report};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Oid;
 use proctor_verifier::{Candidate, Error, Judgement, Lab, Reuse, VerifiedPatch, some_of};
@@ -144,10 +144,10 @@ impl Context {
         let branch = created
             .map_err(environment_error)?
             .replacen("refs/heads/", "", 1);
-        Ok(Report::Integrated {
+        Ok(Report::Integrated(Integration {
             branch,
             tip: commit.clone(),
             commit,
-        })
+        }))
     }
 }

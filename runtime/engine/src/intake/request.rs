@@ -1,6 +1,5 @@
 //! A request as it comes, and how configuration and defaults fill it in.
 
-use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,12 +7,10 @@ use proctor_kernel::{Budget, Limits, Money, Program, Worker};
 use proctor_sandbox::Environment;
 use proctor_sandbox::git::Repo;
 
-use crate::config::Config;
+use crate::config::{self, Config};
+use crate::payer::Payer;
 use crate::{Problem, worker};
 
-const DEFAULT_ATTEMPTS: u32 = 3;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const DEFAULT_BUDGET: Money = Money::dollars(10);
 /// Goals and commands reach the worker as variables and arguments, which the kernel caps at 128 KiB.
 const TEXT_LIMIT: usize = 100 << 10;
 const ATTEMPT_LIMIT: u32 = 100;
@@ -63,7 +60,7 @@ impl BudgetRequest {
         }
         Ok(Budget {
             usd: usd.unwrap_or(otherwise.usd),
-            tokens: self.tokens.or(otherwise.tokens),
+            tokens: self.tokens.unwrap_or(otherwise.tokens),
         })
     }
 }
@@ -155,6 +152,7 @@ impl Request {
                 name: "command".into(),
                 program: Program::Command(script.clone()),
                 model: None,
+                subscription: false,
             })
         });
         let mut workers = named.chain(commands).collect::<Result<Vec<_>, _>>()?;
@@ -170,7 +168,7 @@ impl Request {
             );
         }
         for worker in &mut workers {
-            worker::accounts(&worker.program, caller)?;
+            Payer::of(worker, configs[1], caller)?;
             // A file's model is meant for that file's worker.
             let is_for_it = |config: &&&Config| {
                 config
@@ -187,12 +185,7 @@ impl Request {
         Ok(workers)
     }
 
-    /// A flag is the user's word. A repository can only narrow what the user has configured.
-    pub(super) fn limits(&self, [project, user]: [&Config; 2]) -> Result<Limits, Problem> {
-        fn narrowed<T: Ord + Copy>(project: Option<T>, user: Option<T>, default: T) -> T {
-            let allowed = user.unwrap_or(default);
-            project.map_or(allowed, |asked| asked.min(allowed))
-        }
+    pub(super) fn limits(&self, configs: [&Config; 2]) -> Result<Limits, Problem> {
         let within = |count, what, limit| match count {
             1.. if count <= limit => Ok(count),
             _ => Err(
@@ -200,29 +193,16 @@ impl Request {
                     .hint(format!("choose from 1 to {limit}")),
             ),
         };
-        let attempts = narrowed(
-            project.attempts.map(NonZeroU32::get),
-            user.attempts.map(NonZeroU32::get),
-            DEFAULT_ATTEMPTS,
-        );
-        let budget = Budget {
-            usd: narrowed(project.budget_usd, user.budget_usd, DEFAULT_BUDGET),
-            tokens: project
-                .budget_tokens
-                .into_iter()
-                .chain(user.budget_tokens)
-                .min()
-                .map(NonZeroU64::get),
-        };
+        let limits = config::limits::resolve(configs, self.attempts, self.timeout);
         Ok(Limits {
-            attempts: within(self.attempts.unwrap_or(attempts), "attempts", ATTEMPT_LIMIT)?,
-            best_of: within(self.best_of.unwrap_or(1), "candidates", CANDIDATE_LIMIT)?,
-            timeout: self.timeout.unwrap_or(narrowed(
-                project.timeout,
-                user.timeout,
-                DEFAULT_TIMEOUT,
-            )),
-            budget: self.budget.over(budget)?,
+            attempts: within(limits.attempts, "attempts", ATTEMPT_LIMIT)?,
+            best_of: within(
+                self.best_of.unwrap_or(1),
+                "candidates",
+                CANDIDATE_LIMIT.min(limits.agents),
+            )?,
+            budget: self.budget.over(limits.budget)?,
+            ..limits
         })
     }
 }

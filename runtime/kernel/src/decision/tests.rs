@@ -4,12 +4,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Checks, Limits, Money, ObjectId, Patch, Program, Spend, Verdict, Worker};
+use crate::{
+    Charge, Checks, Integration, Limits, Money, ObjectId, Patch, Program, Spend, Verdict, Worker,
+};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const BUDGET: Budget = Budget {
     usd: Money::dollars(10),
-    tokens: None,
+    tokens: u64::MAX,
 };
 
 fn spec(goal: &str) -> Spec {
@@ -32,6 +34,7 @@ fn spec(goal: &str) -> Spec {
             name: "claude".into(),
             program: Program::Claude,
             model: None,
+            subscription: false,
         }],
         checks: Checks {
             verify: "make test".into(),
@@ -42,6 +45,15 @@ fn spec(goal: &str) -> Spec {
             best_of: 1,
             timeout: Duration::from_secs(60),
             budget: BUDGET,
+            attempt_budget: BUDGET,
+            task_time: Duration::from_secs(3600),
+            silence: Duration::MAX,
+            agents: 20,
+            depth: 1,
+            memory: 0,
+            processes: 0,
+            disk: 0,
+            output: 0,
         },
         cold: false,
     }
@@ -61,6 +73,7 @@ fn implemented(tree: &str, files_changed: u64) -> Report {
         patch: Some(patch),
         claim: Some("All tests pass!".into()),
         failure: None,
+        worked: Duration::from_secs(60),
     }
 }
 
@@ -93,10 +106,13 @@ fn approve() -> Command {
 }
 
 fn spent(dollars: u64) -> Report {
-    Report::Spent(Spend {
-        tokens: 1,
-        usd: Money::dollars(dollars),
-        estimated: false,
+    Report::Spent(Charge {
+        role: String::new(),
+        model: String::new(),
+        spend: Spend {
+            usd: Money::dollars(dollars),
+            ..Spend::default()
+        },
     })
 }
 
@@ -295,6 +311,18 @@ fn a_race_goes_to_the_smallest_patch_that_needs_no_human_even_if_the_money_is_go
 }
 
 #[test]
+fn crashes_and_rate_limits_use_no_attempt_but_cannot_go_on_for_ever() {
+    for code in [Code::Crashed, Code::RateLimited] {
+        let mut run = Run::racing(1);
+        for number in 1..=20 {
+            assert_eq!(run.state(), ("running", None));
+            run.report(number, Report::Aborted(Reason::new(code, "")));
+        }
+        assert_eq!(run.state(), ("failed", Some(Code::TaskLimit)));
+    }
+}
+
+#[test]
 fn any_goal_gives_a_valid_branch_name() {
     for (goal, branch) in [
         (
@@ -326,13 +354,13 @@ fn commands() -> impl Strategy<Value = Vec<Command>> {
         1 => (0..8u64).prop_map(spent),
         4 => (tree(), 0..4u64).prop_map(|(tree, files)| implemented(tree, files)),
         8 => (tree(), verdict).prop_map(|(tree, verdict)| Report::Verified(evidence(tree, verdict))),
-        4 => Just(Report::Integrated { branch: "proctor/7".into(), commit: id(), tip: id() }),
+        4 => Just(Report::Integrated(Integration { branch: "proctor/7".into(), commit: id(), tip: id() })),
         1 => code(&[Code::Interrupted, Code::InternalError, Code::Clash]).prop_map(|code| Report::Aborted(Reason::new(code, ""))),
     ];
     let command = prop_oneof![
         80 => (1..5u32, report).prop_map(|(number, report)| Command::Report(number, report)),
         10 => Just(Command::Admit),
-        1 => code(&[Code::Cancelled, Code::Interrupted, Code::Interrupted, Code::KeyRejected]).prop_map(halt),
+        1 => code(&[Code::Cancelled, Code::Interrupted, Code::Crashed, Code::KeyRejected]).prop_map(halt),
         4 => (5..30u64).prop_map(|usd| Command::Resume(Budget { usd: Money::dollars(usd), ..BUDGET })),
         4 => Just(approve()),
         1 => Just(Command::Reject { note: Some("No".into()) }),

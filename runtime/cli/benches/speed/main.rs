@@ -4,6 +4,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod supervisor;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -58,7 +60,10 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let cases: [(&str, fn()); 6] = [
+    let cases: [(&str, fn()); _] = [
+        ("gateway", supervisor::gateway),
+        ("memory", supervisor::memory),
+        ("restart", supervisor::restart),
         ("sandbox start", sandbox_start),
         ("many tasks", many_tasks),
         ("verdict", verdict),
@@ -240,6 +245,7 @@ fn sandbox_start() {
         host: host.into(),
         recipe: Recipe::default(),
         include_files: false,
+        caps: Default::default(),
     });
     let depot = Arc::new(Depot::open(&world.path("depot"), Launcher::new(PROCTOR)).unwrap());
 

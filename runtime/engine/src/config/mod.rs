@@ -1,6 +1,10 @@
 //! The user's `config.toml` and a repository's `proctor.toml`. Both have the same form, but a
 //! repository is not trusted with some of the keys.
 
+pub(crate) mod limits;
+mod secret;
+mod values;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
@@ -10,8 +14,13 @@ use std::time::Duration;
 use proctor_kernel::Money;
 use proctor_sandbox::Environment;
 use proctor_sandbox::git::Tree;
-use proctor_workers::gateway::Price;
-use serde::{Deserialize, Deserializer, de};
+use proctor_sandbox::host::HostPattern;
+use proctor_workers::gateway::{Price, Provider};
+pub(crate) use secret::Handle;
+use serde::{Deserialize, de};
+pub(crate) use values::duration;
+pub use values::parse_duration;
+use values::{money, size};
 
 use crate::Problem;
 
@@ -33,6 +42,13 @@ pub(crate) struct Config {
     pub(crate) budget_usd: Option<Money>,
     pub(crate) budget_tokens: Option<NonZeroU64>,
 
+    limits: limits::Table,
+    #[serde(deserialize_with = "money")]
+    daily_budget_usd: Option<Money>,
+    #[serde(deserialize_with = "duration")]
+    checkpoint: Option<Duration>,
+    pub(crate) providers: BTreeMap<Provider, ProviderAccount>,
+    pub(crate) retention: Retention,
     pub(crate) jobs: Option<NonZeroU16>,
     pub(crate) verify_jobs: Option<NonZeroU16>,
     pub(crate) workers: BTreeMap<String, NamedWorker>,
@@ -48,12 +64,42 @@ pub(crate) struct NamedWorker {
     /// `claude` or `codex`.
     pub(crate) agent: Option<String>,
     pub(crate) model: Option<String>,
+    #[serde(default)]
+    pub(crate) subscription: bool,
+    /// What it may reach, beside `sandbox.hosts`.
+    #[serde(default)]
+    pub(crate) hosts: Vec<HostPattern>,
+}
+
+/// It stands in for the provider's variables.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ProviderAccount {
+    pub(crate) key: Option<Handle>,
+    pub(crate) base_url: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Retention {
+    #[serde(deserialize_with = "duration")]
+    pub(crate) cache: Option<Duration>,
+    #[serde(deserialize_with = "size")]
+    pub(crate) cache_size: Option<u64>,
+    #[serde(deserialize_with = "duration")]
+    pub(crate) transcripts: Option<Duration>,
+    #[serde(deserialize_with = "size")]
+    pub(crate) transcripts_size: Option<u64>,
+    #[serde(deserialize_with = "duration")]
+    pub(crate) tasks: Option<Duration>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Sandbox {
     pub(crate) read: Vec<PathBuf>,
+    /// What every worker may reach.
+    pub(crate) hosts: Vec<HostPattern>,
 }
 
 /// What the user lets into one repository's sandboxes.
@@ -92,7 +138,14 @@ impl Config {
             ("verify_jobs", config.verify_jobs.is_none()),
             ("workers", config.workers.is_empty()),
             ("prices", config.prices.is_empty()),
-            ("sandbox", config.sandbox.read.is_empty()),
+            (
+                "sandbox",
+                config.sandbox.read.is_empty() && config.sandbox.hosts.is_empty(),
+            ),
+            ("daily_budget_usd", config.daily_budget_usd.is_none()),
+            ("checkpoint", config.checkpoint.is_none()),
+            ("providers", config.providers.is_empty()),
+            ("retention", config.retention == Retention::default()),
             ("repositories", config.repositories.is_empty()),
         ];
         match users_own.into_iter().find(|(_, is_empty)| !is_empty) {
@@ -135,10 +188,14 @@ pub(crate) fn parse<T: de::DeserializeOwned>(file: &str, bytes: &[u8]) -> Result
             .filter(|_| error.message().starts_with("unknown field"))
         {
             Some(key) => problem(&format!("unknown key `{key}`")).hint(did_you_mean(key, quoted)),
-            None => problem(error.message()).hint(format!(
-                "correct this line: {}",
-                text.lines().nth(line - 1).unwrap_or_default().trim()
-            )),
+            None => {
+                let typed = text.lines().nth(line - 1).unwrap_or_default().trim();
+                // What follows may be a secret.
+                let shown = typed
+                    .split_once("key")
+                    .map_or(typed.to_owned(), |(before, _)| format!("{before}key …"));
+                problem(error.message()).hint(format!("correct this line: {shown}"))
+            }
         }
     })
 }
@@ -147,34 +204,6 @@ pub(crate) fn did_you_mean<'a>(typed: &str, valid: impl Iterator<Item = &'a str>
     let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), name);
     let nearest = valid.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     format!("did you mean `{}`?", nearest.unwrap_or_default())
-}
-
-/// Reads a time limit such as `90s` or `1h 30m`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text)
-        .ok()
-        .filter(|duration| !duration.is_zero());
-    duration.ok_or_else(|| format!("`{text}` is not a time limit such as 90s, 30m or 2h"))
-}
-
-pub(crate) fn duration<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Duration>, D::Error> {
-    let value = toml::Value::deserialize(deserializer)?;
-    parse_duration(
-        &value
-            .as_str()
-            .map_or_else(|| value.to_string(), String::from),
-    )
-    .map(Some)
-    .map_err(de::Error::custom)
-}
-
-fn money<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Money>, D::Error> {
-    let money = Money::from_usd(f64::deserialize(deserializer)?);
-    money
-        .map(Some)
-        .ok_or_else(|| de::Error::custom("a budget must be more than zero"))
 }
 
 #[cfg(test)]

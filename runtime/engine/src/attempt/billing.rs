@@ -1,0 +1,201 @@
+//! An attempt's meter: the budgets that it draws on, and what the supervisor does with its notices.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use proctor_agents::Role;
+use proctor_kernel::{Attempt, Budget, Charge, Code, Command, Money, Reason, Report, Spend, Task};
+use proctor_sandbox::workspace::{Depot, Unsaved};
+use proctor_store::Kind;
+use proctor_workers::gateway::{self, Amount, Exhausted, Funds, Meter, Notice, Scope};
+
+use super::Context;
+use super::save::workspace_name;
+use super::shift::Brake;
+use crate::session::Session;
+
+/// The note, beside a workspace, of what its attempt has cost with the calls in flight. The database
+/// hears of a call when it ends, which it never does if the supervisor dies.
+const EXPOSURE: &str = "exposure";
+
+pub(crate) fn amount(spend: Spend) -> Amount {
+    Amount {
+        nanodollars: spend.usd.0,
+        tokens: spend.tokens,
+    }
+}
+
+fn spend(amount: Amount) -> Spend {
+    Spend {
+        tokens: amount.tokens,
+        usd: Money(amount.nanodollars),
+        ..Spend::default()
+    }
+}
+
+fn limit(budget: Budget) -> Amount {
+    Amount {
+        nanodollars: budget.usd.0,
+        tokens: budget.tokens,
+    }
+}
+
+fn charge(model: String, spend: Spend) -> Charge {
+    let model = if model.is_empty() {
+        "unknown".into()
+    } else {
+        model
+    };
+    Charge {
+        role: Role::IMPLEMENTER.name.into(),
+        model,
+        spend,
+    }
+}
+
+/// What an attempt had cost when its supervisor died, beyond what is recorded.
+pub(crate) fn unrecorded_spend(depot: &Depot, task: &Task, attempt: &Attempt) -> Option<Charge> {
+    let note = std::fs::read(
+        depot
+            .unsaved(&workspace_name(task.id, attempt.number))?
+            .note(EXPOSURE),
+    )
+    .ok()?;
+    let &[nanodollars, tokens] = note.as_chunks().0 else {
+        return None;
+    };
+    let exposure = Amount {
+        nanodollars: u64::from_le_bytes(nanodollars),
+        tokens: u64::from_le_bytes(tokens),
+    };
+    let rest =
+        Some(exposure.minus(amount(attempt.spend))).filter(|rest| *rest != Amount::default())?;
+    let model = task.spec.workers[attempt.worker]
+        .model
+        .clone()
+        .unwrap_or_default();
+    Some(charge(
+        model,
+        Spend {
+            estimated: true,
+            ..spend(rest)
+        },
+    ))
+}
+
+impl Context {
+    pub(super) fn funds(&self, session: &Session) -> Funds {
+        let limits = &self.task.spec.limits;
+        let purse = session.purse(self.task.id, amount(self.task.spend()));
+        Funds::new(
+            limit(limits.attempt_budget),
+            (purse, limit(limits.budget)),
+            (self.site.today.clone(), session.user.daily_budget().0),
+        )
+    }
+
+    pub(super) fn meter(&self, session: &Session, unsaved: &Unsaved, brake: &Arc<Brake>) -> Meter {
+        let (context, brake, path, note) = (
+            self.clone(),
+            brake.clone(),
+            unsaved.note(EXPOSURE),
+            OnceLock::new(),
+        );
+        let heed = move |notice| match notice {
+            Notice::Exposure(Amount {
+                nanodollars,
+                tokens,
+            }) => {
+                // It has to outlive this process only, so it is not synced.
+                if let Ok(note) = note.get_or_init(|| File::create(&path)) {
+                    let _ = note.write_all_at(
+                        [nanodollars, tokens].map(u64::to_le_bytes).as_flattened(),
+                        0,
+                    );
+                }
+            }
+            Notice::Charged(gateway::Charge {
+                model,
+                amount,
+                estimated,
+                reported,
+            }) => {
+                context.report(Report::Spent(charge(
+                    model,
+                    Spend {
+                        estimated,
+                        reported,
+                        ..spend(amount)
+                    },
+                )));
+            }
+            Notice::Exhausted(budget) if budget.scope == Scope::Attempt => {
+                brake.pull(exhausted(budget))
+            }
+            Notice::Exhausted(budget) => context.tell(Command::Halt(exhausted(budget))),
+            Notice::RateLimited {
+                account,
+                length,
+                is_held: true,
+            } => context.pause(&account, length),
+            Notice::RateLimited { account, .. } => brake.pull(Reason::new(
+                Code::RateLimited,
+                format!("{account} is rate limited"),
+            )),
+            Notice::KeyRejected(why) => {
+                context.tell(Command::Halt(Reason::new(Code::KeyRejected, why)))
+            }
+            Notice::Failed(why) => context
+                .transcript
+                .append(Kind::Output, &format!("gateway: {why}")),
+        };
+        Meter::new(session.prices.clone(), self.funds(session), heed)
+    }
+
+    pub(super) fn pause(&self, account: &str, length: Duration) {
+        let seconds = Duration::from_secs(length.as_secs_f64().ceil() as u64);
+        self.say(&format!(
+            "paused for {}: {account} is rate limited",
+            humantime::format_duration(seconds)
+        ));
+        self.report(Report::Paused(
+            Timestamp::now()
+                .checked_add(length)
+                .unwrap_or(Timestamp::MAX),
+        ));
+    }
+}
+
+pub(super) fn exhausted(
+    Exhausted {
+        scope,
+        in_tokens,
+        spent,
+        limit,
+    }: Exhausted,
+) -> Reason {
+    let used = Budget {
+        usd: Money(limit.nanodollars),
+        tokens: limit.tokens,
+    }
+    .describe(spend(spent), in_tokens);
+    let key = if in_tokens { "tokens" } else { "usd" };
+    let (code, whose) = match scope {
+        Scope::Attempt => (
+            Code::AttemptBudgetExhausted,
+            format!(" for one attempt (`limits.attempt_{key}`)"),
+        ),
+        Scope::Task => (Code::BudgetExhausted, String::new()),
+        Scope::Day => (
+            Code::DailyBudgetExhausted,
+            " for all tasks today (`daily_budget_usd`)".into(),
+        ),
+    };
+    Reason::new(
+        code,
+        format!("{used}{whose}, and the rest cannot pay for another call"),
+    )
+}

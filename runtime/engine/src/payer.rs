@@ -1,0 +1,142 @@
+//! Who pays for a worker's model calls. What the user has configured beats what the shell has set.
+
+use std::fmt;
+
+use proctor_kernel::Worker;
+use proctor_sandbox::Environment;
+use proctor_workers::Login;
+use proctor_workers::gateway::{Account, AccountId, Provider};
+
+use crate::config::{Config, Handle};
+use crate::{Problem, worker};
+
+#[derive(Debug)]
+pub(crate) enum Payer {
+    /// Through the gateway. A command gets every provider that has a key, which may be none.
+    Keys(Vec<Account>),
+    Subscription(Login),
+}
+
+impl Payer {
+    /// Fails if the worker could not run. This can block.
+    pub(crate) fn of(
+        worker: &Worker,
+        user: &Config,
+        caller: &Environment,
+    ) -> Result<Self, Problem> {
+        let adapter = worker::adapter(&worker.program);
+        let agent = worker::AGENTS
+            .into_iter()
+            .find(|(_, agent, _)| *agent == worker.program);
+        if let Some((name, _, package)) = agent
+            && adapter
+                .program()
+                .and_then(|program| caller.which(program))
+                .is_none()
+        {
+            return Err(Problem::invalid(format!("{name} is not on PATH"))
+                .hint(format!("npm install -g {package}")));
+        }
+        if worker.subscription {
+            let no_agent = Problem::invalid(format!(
+                "the worker `{}` is a command, which has no subscription",
+                worker.name
+            ));
+            let login = adapter
+                .login(caller)
+                .ok_or(no_agent.hint("remove `subscription`, or set `agent`"))?;
+            if !login.file.is_file() {
+                let problem = Problem::invalid(format!(
+                    "{} is not signed in: there is no {}",
+                    worker.name,
+                    login.file.display()
+                ));
+                return Err(problem.hint(format!("run `{}`", login.sign_in())));
+            }
+            return Ok(Self::Subscription(login));
+        }
+        let accounts =
+            providers(worker).filter_map(|provider| account(provider, user, caller).transpose());
+        let accounts = accounts.collect::<Result<Vec<_>, _>>()?;
+        match adapter.provider().map(Provider::key_variable) {
+            Some(key) if accounts.is_empty() => Err(Problem::invalid(format!("{} has no key: {key} is not set", worker.name))
+                .hint(format!("export {key}, which the worker never sees, or set `workers.{}.subscription = true` in config.toml", worker.name))),
+            _ => Ok(Self::Keys(accounts)),
+        }
+    }
+
+    pub(crate) fn ids(&self) -> Vec<AccountId> {
+        match self {
+            Self::Keys(accounts) => accounts.iter().map(Account::id).collect(),
+            Self::Subscription(login) => vec![login.id()],
+        }
+    }
+}
+
+/// Those whose keys the worker would use.
+pub(crate) fn providers(worker: &Worker) -> impl Iterator<Item = Provider> {
+    let own = worker::adapter(&worker.program).provider();
+    Provider::ALL
+        .into_iter()
+        .filter(move |&provider| !worker.subscription && own.is_none_or(|own| own == provider))
+}
+
+fn handle(provider: Provider, user: &Config) -> Option<&Handle> {
+    user.providers.get(&provider)?.key.as_ref()
+}
+
+/// The variable that a provider's key comes from, if it comes from one.
+pub(crate) fn key_variable(provider: Provider, user: &Config) -> Option<&str> {
+    handle(provider, user).map_or(Some(provider.key_variable()), Handle::variable)
+}
+
+fn account(
+    provider: Provider,
+    user: &Config,
+    caller: &Environment,
+) -> Result<Option<Account>, Problem> {
+    let unusable = |why: &dyn ToString| {
+        Problem::invalid(why.to_string())
+            .hint("correct `[providers]` in config.toml, or the variable")
+    };
+    let variable = provider.key_variable();
+    let (key, source) = match (handle(provider, user), caller.get(variable)) {
+        (Some(handle), _) => (
+            handle.resolve(caller).map_err(|why| unusable(why))?.clone(),
+            handle.to_string(),
+        ),
+        (None, Some(key)) if !key.trim().is_empty() => (key.into(), variable.to_owned()),
+        (None, _) => return Ok(None),
+    };
+    let base = user
+        .providers
+        .get(&provider)
+        .and_then(|account| account.base_url.as_deref());
+    Account::new(
+        provider,
+        base.or(caller.get(provider.url_variable())),
+        &key,
+        source,
+    )
+    .map(Some)
+    .map_err(|why| unusable(&why))
+}
+
+impl fmt::Display for Payer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Keys(accounts) if accounts.is_empty() => {
+                f.write_str("no model key is set, so nothing is billed")
+            }
+            Self::Keys(accounts) => {
+                let accounts: Vec<_> = accounts.iter().map(ToString::to_string).collect();
+                write!(f, "model calls are billed to {}", accounts.join(" or "))
+            }
+            Self::Subscription(login) => write!(
+                f,
+                "model calls use the subscription in {}, and no key",
+                login.file.display()
+            ),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! What a supervisor does about the tasks that the last one left.
+//!
+//! Every worker died with it. Their work is saved first. Then a task goes on by itself if this
+//! supervisor has all that it needs, and otherwise waits for a caller who does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use proctor_kernel::{Code, Command, Reason, Report, Step, Task, Worker};
+use proctor_sandbox::{Environment, blocking};
+use proctor_store::Selection;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::payer::{self, Payer};
+use crate::session::Session;
+use crate::{Engine, Problem, attempt};
+
+/// A caller's environment, as far as it may be stored.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Shell {
+    variables: BTreeMap<String, String>,
+    /// The names of the secret variables that are needed too. A key comes with the variable that
+    /// says where it is sent.
+    withheld: BTreeMap<String, Option<String>>,
+}
+
+impl Shell {
+    pub(crate) fn of(caller: &Environment, workers: &[&Worker], user: &Config) -> Self {
+        let (variables, with_logins) = caller.settings();
+        let keys = workers
+            .iter()
+            .flat_map(|worker| payer::providers(worker))
+            .filter_map(|provider| {
+                let name = payer::key_variable(provider, user)
+                    .filter(|name| caller.get(name).is_some())?;
+                Some((name.to_owned(), Some(provider.url_variable().to_owned())))
+            });
+        Self {
+            variables,
+            withheld: with_logins
+                .into_iter()
+                .map(|name| (name, None))
+                .chain(keys)
+                .collect(),
+        }
+    }
+
+    pub(crate) fn stored(&self) -> Arc<str> {
+        serde_json::to_string(self)
+            .expect("it is plain data")
+            .into()
+    }
+
+    /// Takes the secrets from `own`, but sends no key to another server than it is meant for.
+    fn restore(self, own: &Environment) -> Result<Environment, Problem> {
+        let mut variables = self.variables.clone();
+        for (name, url) in &self.withheld {
+            let is_for_it = |url: &String| {
+                self.withheld.contains_key(url)
+                    || own.get(url)
+                        == self
+                            .variables
+                            .get(url)
+                            .map(String::as_str)
+                            .filter(|url| !url.is_empty())
+            };
+            let value = own.get(name).filter(|_| url.as_ref().is_none_or(is_for_it));
+            let value =
+                value.ok_or_else(|| Problem::refused(format!("it needs your shell's {name}")))?;
+            variables.insert(name.clone(), value.to_owned());
+        }
+        Ok(variables.into_iter().collect())
+    }
+}
+
+impl Engine {
+    pub(crate) async fn recover(&self) -> Result<(), Problem> {
+        let mut revived = Vec::new();
+        for (tasks, session) in self.regroup(Selection::Active).await? {
+            let reason = match &session {
+                Ok(_) => Reason::new(Code::Crashed, "the supervisor died"),
+                Err(lack) => Reason::new(
+                    Code::Interrupted,
+                    format!("the supervisor died, and the new one cannot go on alone: {lack}"),
+                ),
+            };
+            let halt = |task: &Task| {
+                self.unrecorded_spend(task)
+                    .into_iter()
+                    .chain([Command::Halt(reason.clone())])
+                    .map(|command| (task.id, command))
+                    .collect::<Vec<_>>()
+            };
+            let commands = tasks.iter().flat_map(halt).collect();
+            match session {
+                Ok(session) => revived.push((commands, session)),
+                Err(_) => drop(self.decide(commands, None).await?),
+            }
+        }
+        self.running.idle().await;
+        self.discard_saved_workspaces().await?;
+        for (commands, session) in revived {
+            self.decide(commands, Some(session)).await?;
+        }
+        Ok(())
+    }
+
+    /// Goes on with the tasks that a stop has interrupted, where this supervisor can do so alone.
+    pub async fn resume_stopped(&self) -> Result<(), Problem> {
+        for (tasks, session) in self.regroup(Selection::Interrupted).await? {
+            let Ok(session) = session else { continue };
+            let mut commands = Vec::new();
+            for task in &tasks {
+                let resume = Command::Resume(task.spec.limits.budget);
+                commands.extend(
+                    task.decide(resume.clone(), task.since)
+                        .is_ok()
+                        .then_some((task.id, resume)),
+                );
+            }
+            self.decide(commands, Some(session)).await?;
+        }
+        Ok(())
+    }
+
+    /// The tasks that one caller had set going together, with a session like that caller's.
+    async fn regroup(
+        &self,
+        selection: Selection,
+    ) -> Result<Vec<(Vec<Task>, Result<Arc<Session>, Problem>)>, Problem> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for id in self.site.store.select(selection).await? {
+            let (task, shell) = (self.task(id).await?, self.site.store.shell(id).await?);
+            groups
+                .entry((task.spec.run.first, shell))
+                .or_default()
+                .push(task);
+        }
+        let mut sessions = Vec::new();
+        for ((_, shell), tasks) in groups {
+            let session = self.revive(&tasks, &shell.unwrap_or_default()).await;
+            sessions.push((tasks, session));
+        }
+        Ok(sessions)
+    }
+
+    async fn revive(&self, tasks: &[Task], shell: &str) -> Result<Arc<Session>, Problem> {
+        let shell: Shell = serde_json::from_str(shell).map_err(Problem::internal)?;
+        let specs: Vec<_> = tasks.iter().map(|task| task.spec.clone()).collect();
+        let session = Session::reopen(
+            &self.site,
+            specs.clone(),
+            shell.restore(&Environment::current())?,
+        )
+        .await?;
+        blocking(move || {
+            let mut workers = specs.iter().flat_map(|spec| &spec.workers);
+            workers.try_for_each(|worker| {
+                Payer::of(worker, &session.user, &session.caller).map(drop)
+            })?;
+            Ok(session)
+        })
+        .await
+    }
+
+    /// What the calls cost that were in flight, or not yet in the database.
+    fn unrecorded_spend(&self, task: &Task) -> Vec<Command> {
+        let charge = |running: &proctor_kernel::Attempt| {
+            let charge = attempt::unrecorded_spend(&self.site.depot, task, running)?;
+            self.site.today.add(attempt::amount(charge.spend));
+            Some(Command::Report(running.number, Report::Spent(charge)))
+        };
+        task.attempts_at(Step::Implement)
+            .filter_map(charge)
+            .collect()
+    }
+
+    async fn discard_saved_workspaces(&self) -> Result<(), Problem> {
+        let depot = &self.site.depot;
+        for (id, number) in depot
+            .unsaved_names()?
+            .iter()
+            .filter_map(|name| attempt::parse_workspace_name(name))
+        {
+            let task = self.site.store.task(id).await?;
+            if task.is_some_and(|task| {
+                task.attempt(number)
+                    .is_some_and(|attempt| attempt.patch.is_some())
+            }) {
+                attempt::discard_workspace(depot, id, number);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! What models have cost, by day, repository, role and model.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use proctor_kernel::{Charge, Money, Spend};
+use rusqlite::{Connection, params};
+
+use crate::{Result, Store};
+
+const SECONDS_IN_A_DAY: i64 = 24 * 3600;
+/// A server may report any count. Sums of counts up to this cannot overflow.
+const COUNT_LIMIT: u64 = 1 << 50;
+
+impl Store {
+    /// The charges of the last `days` days in UTC, today included, each with the start of its day.
+    pub async fn spend(
+        &self,
+        repository: Option<PathBuf>,
+        days: u32,
+    ) -> Result<Vec<(Timestamp, Charge)>> {
+        self.read(move |connection| {
+            let mut query = connection.prepare_cached(
+                "SELECT day, role, model, total(tokens), total(nanodollars), max(estimated), max(reported)
+                 FROM spend WHERE day > ?1 AND (?2 IS NULL OR repository = ?2)
+                 GROUP BY day, role, model",
+            )?;
+            let values = params![day(Timestamp::now()) - i64::from(days), repository.as_deref().map(Path::to_string_lossy)];
+            query.query_and_then(values, |row| {
+                let count = |column| row.get::<_, f64>(column).map(|count| count as u64);
+                let spend = Spend { tokens: count(3)?, usd: Money(count(4)?), estimated: row.get(5)?, reported: row.get(6)? };
+                let start = Timestamp::from_second(row.get::<_, i64>(0)? * SECONDS_IN_A_DAY).unwrap_or_default();
+                Ok((start, Charge { role: row.get(1)?, model: row.get(2)?, spend }))
+            })?.collect()
+        }).await
+    }
+
+    /// Over all repositories.
+    pub async fn spent_today(&self) -> Result<Spend> {
+        let charges = self.spend(None, 1).await?;
+        Ok(charges
+            .iter()
+            .fold(Spend::default(), |sum, (_, charge)| sum + charge.spend))
+    }
+}
+
+fn day(at: Timestamp) -> i64 {
+    at.as_second() / SECONDS_IN_A_DAY
+}
+
+pub(crate) fn add(
+    connection: &Connection,
+    repository: &Path,
+    at: Timestamp,
+    Charge { role, model, spend }: &Charge,
+) -> Result<()> {
+    let mut add = connection.prepare_cached(
+        "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+         ON CONFLICT DO UPDATE SET
+             tokens = min(tokens + ?5, ?9), nanodollars = min(nanodollars + ?6, ?9),
+             estimated = estimated OR ?7, reported = reported OR ?8",
+    )?;
+    let [tokens, nanodollars, limit] =
+        [spend.tokens, spend.usd.0, COUNT_LIMIT].map(|count| count.min(COUNT_LIMIT) as i64);
+    add.execute(params![
+        day(at),
+        repository.to_string_lossy(),
+        role,
+        model,
+        tokens,
+        nanodollars,
+        spend.estimated,
+        spend.reported,
+        limit
+    ])?;
+    Ok(())
+}

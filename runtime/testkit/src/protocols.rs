@@ -1,0 +1,116 @@
+//! A scripted reply in each provider's wire format.
+
+use serde_json::{Value, json};
+
+use crate::Reply;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Counts {
+    pub(crate) input: u64,
+    pub(crate) cache_read: u64,
+    pub(crate) output: u64,
+}
+
+fn text(reply: &Reply) -> &'static str {
+    if let Reply::Text(text) = reply {
+        text
+    } else {
+        "Thinking it over."
+    }
+}
+
+/// Each protocol gives the whole reply, and the same as a stream of events.
+pub(crate) fn messages(
+    request: &Value,
+    reply: &Reply,
+    id: &str,
+    counts: Counts,
+) -> (Value, Vec<Value>) {
+    let (block, start, delta, stop) = match reply {
+        Reply::Shell(command) => {
+            let call =
+                |input| json!({"type": "tool_use", "id": id, "name": "Bash", "input": input});
+            let input = json!({"command": command});
+            (
+                call(input.clone()),
+                call(json!({})),
+                json!({"type": "input_json_delta", "partial_json": input.to_string()}),
+                "tool_use",
+            )
+        }
+        _ => (
+            json!({"type": "text", "text": text(reply)}),
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": text(reply)}),
+            "end_turn",
+        ),
+    };
+    let message = |content, stop: Option<&str>, output| {
+        let usage = json!({"input_tokens": counts.input, "cache_read_input_tokens": counts.cache_read, "output_tokens": output});
+        json!({"type": "message", "id": id, "role": "assistant", "model": request["model"], "content": content, "stop_reason": stop, "usage": usage})
+    };
+    let events = vec![
+        json!({"type": "message_start", "message": message(json!([]), None, 1)}),
+        json!({"type": "content_block_start", "index": 0, "content_block": start}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": counts.output}}),
+        json!({"type": "message_stop"}),
+    ];
+    (message(json!([block]), Some(stop), counts.output), events)
+}
+
+pub(crate) fn responses(
+    request: &Value,
+    reply: &Reply,
+    id: &str,
+    counts: Counts,
+) -> (Value, Vec<Value>) {
+    let item = match reply {
+        // Codex's newer models take one tool, which runs JavaScript that calls the others.
+        Reply::Shell(command) if request["tools"].as_array().is_none_or(Vec::is_empty) => {
+            json!({"type": "custom_tool_call", "call_id": id, "name": "exec", "input": format!("text(await tools.exec_command({}))", json!({"cmd": command}))})
+        }
+        Reply::Shell(command) => {
+            json!({"type": "function_call", "call_id": id, "name": "exec_command", "arguments": json!({"cmd": command}).to_string()})
+        }
+        _ => {
+            json!({"type": "message", "id": id, "role": "assistant", "content": [{"type": "output_text", "text": text(reply)}]})
+        }
+    };
+    let usage = json!({
+        "input_tokens": counts.input + counts.cache_read, "input_tokens_details": {"cached_tokens": counts.cache_read},
+        "output_tokens": counts.output, "total_tokens": counts.input + counts.cache_read + counts.output,
+    });
+    let whole = json!({"id": id, "model": request["model"], "output": [item], "usage": usage});
+    let events = vec![
+        json!({"type": "response.created", "response": {"id": id, "usage": {"input_tokens": 0, "output_tokens": 0}}}),
+        json!({"type": "response.in_progress", "response": {"id": id, "usage": null}}),
+        json!({"type": "response.output_item.done", "item": item}),
+        json!({"type": "response.completed", "response": whole}),
+    ];
+    (whole, events)
+}
+
+pub(crate) fn chat(
+    request: &Value,
+    reply: &Reply,
+    id: &str,
+    counts: Counts,
+) -> (Value, Vec<Value>) {
+    let usage = json!({"prompt_tokens": counts.input + counts.cache_read, "prompt_tokens_details": {"cached_tokens": counts.cache_read}, "completion_tokens": counts.output});
+    let chunk = |delta, finish: Option<&str>| json!({"id": id, "choices": [{"delta": delta, "finish_reason": finish}], "usage": null});
+    let mut events = vec![
+        chunk(json!({"role": "assistant"}), None),
+        chunk(json!({"content": text(reply)}), None),
+        chunk(json!({}), Some("stop")),
+    ];
+    events.extend(
+        (request["stream_options"]["include_usage"] == true)
+            .then(|| json!({"id": id, "choices": [], "usage": usage})),
+    );
+    (
+        json!({"id": id, "choices": [{"message": {"content": text(reply)}}], "usage": usage}),
+        events,
+    )
+}
