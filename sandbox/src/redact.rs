@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use regex::bytes::Regex;
 
@@ -91,7 +91,20 @@ impl Redactor {
         }
     }
 
+    /// Colour can split a secret, as `grep` does, so a line that has one loses its colours too.
     pub fn redact<'a>(&self, line: &'a str) -> Cow<'a, str> {
+        static ESCAPES: LazyLock<regex::Regex> = LazyLock::new(|| {
+            regex::Regex::new(r"(?:\x1b|\\u001[bB])\[[0-9;?]*[A-Za-z]").expect("it is valid")
+        });
+        if (line.contains('\x1b') || line.contains("\\u001"))
+            && let Cow::Owned(masked) = self.mask(&ESCAPES.replace_all(line, ""))
+        {
+            return masked.into();
+        }
+        self.mask(line)
+    }
+
+    fn mask<'a>(&self, line: &'a str) -> Cow<'a, str> {
         let hints = || {
             FORMS
                 .iter()

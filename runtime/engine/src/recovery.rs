@@ -52,6 +52,24 @@ impl Shell {
             .into()
     }
 
+    /// A worker that loses its key would only use up its attempts.
+    pub(crate) fn check_keys(stored: &str, next: &Session) -> Result<(), Problem> {
+        let shell: Self = serde_json::from_str(stored).map_err(Problem::internal)?;
+        let is_lost = |(name, url): &(&String, &Option<String>)| {
+            url.is_some() && next.caller.get(name).is_none() && next.user.providers.is_empty()
+        };
+        shell
+            .withheld
+            .iter()
+            .find(is_lost)
+            .map_or(Ok(()), |(name, _)| {
+                Err(Problem::refused(format!(
+                    "the task was started with {name}, which this shell lacks"
+                ))
+                .hint("set it, and try again"))
+            })
+    }
+
     /// Takes the secrets from `own`, but sends no key to another server than it is meant for.
     fn restore(self, own: &Environment) -> Result<Environment, Problem> {
         let mut variables = self.variables.clone();
@@ -77,7 +95,7 @@ impl Shell {
 impl Engine {
     pub(crate) async fn recover(&self) -> Result<(), Problem> {
         let mut revived = Vec::new();
-        for (tasks, session) in self.regroup(Selection::Active).await? {
+        for (tasks, session) in self.regroup(Selection::Active, |_| true).await? {
             let reason = match &session {
                 Ok(_) => Reason::new(Code::Crashed, "the supervisor died"),
                 Err(lack) => Reason::new(
@@ -108,7 +126,10 @@ impl Engine {
 
     /// Goes on with the tasks that a stop has interrupted, where this supervisor can do so alone.
     pub async fn resume_stopped(&self) -> Result<(), Problem> {
-        for (tasks, session) in self.regroup(Selection::Interrupted).await? {
+        for (tasks, session) in self
+            .regroup(Selection::Waiting, |task| task.waits_for(Code::Interrupted))
+            .await?
+        {
             let Ok(session) = session else { continue };
             let mut commands = Vec::new();
             for task in &tasks {
@@ -128,14 +149,17 @@ impl Engine {
     async fn regroup(
         &self,
         selection: Selection,
+        wanted: fn(&Task) -> bool,
     ) -> Result<Vec<(Vec<Task>, Result<Arc<Session>, Problem>)>, Problem> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for id in self.site.store.select(selection).await? {
             let (task, shell) = (self.task(id).await?, self.site.store.shell(id).await?);
-            groups
-                .entry((task.spec.run.first, shell))
-                .or_default()
-                .push(task);
+            if wanted(&task) {
+                groups
+                    .entry((task.spec.run.first, shell))
+                    .or_default()
+                    .push(task);
+            }
         }
         let mut sessions = Vec::new();
         for ((_, shell), tasks) in groups {

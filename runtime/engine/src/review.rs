@@ -7,8 +7,9 @@ use proctor_kernel::{Code, Command, Reason, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Repo;
 
+use crate::recovery::Shell;
 use crate::session::Session;
-use crate::{BudgetRequest, Caller, Engine, Problem};
+use crate::{BudgetRequest, Caller, Engine, Problem, ProblemKind};
 
 impl Engine {
     /// Lets a waiting task go on, with this caller's tools and keys.
@@ -36,8 +37,8 @@ impl Engine {
             let task = self.task(id).await?;
             if task.waits_for(Code::Interrupted)
                 && let Err(problem) = self.resume(id, BudgetRequest::default(), caller.clone()).await
-                // Another caller may have been quicker.
-                && self.task(id).await?.waits_for(Code::Interrupted)
+                // It goes on waiting, unless another caller has been quicker.
+&& problem.kind != ProblemKind::Refused
             {
                 return Err(problem);
             }
@@ -154,6 +155,12 @@ impl Engine {
             Some(caller) => Some(Session::reopen(&self.site, specs, caller.env).await?),
             None => None,
         };
+        if let (Command::Resume(_) | Command::Reject { .. }, Some(session)) =
+            (&commands[0].1, &session)
+            && let Some(stored) = self.site.store.shell(task.id).await?
+        {
+            Shell::check_keys(&stored, session)?;
+        }
         self.decide(commands, session).await
     }
 }

@@ -27,6 +27,7 @@ pub enum Code {
     Clash,
     Rejected,
     NoChanges,
+    SubmoduleEdited,
     WorkerFailed,
     TimedOut,
     Stalled,
@@ -117,6 +118,7 @@ impl Code {
             | Self::Clash
             | Self::Rejected
             | Self::NoChanges
+            | Self::SubmoduleEdited
             | Self::WorkerFailed
             | Self::TimedOut
             | Self::Stalled

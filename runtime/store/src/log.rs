@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use proctor_kernel::{AttemptEvent, Code, Decision, Event, Task, TaskId};
+use proctor_kernel::{AttemptEvent, Decision, Event, Task, TaskId};
 use rusqlite::{Connection, params};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 
@@ -26,8 +26,7 @@ pub struct Store {
 pub enum Selection {
     /// Those that are queued or running.
     Active,
-    /// Those that a stop or a crash has left waiting.
-    Interrupted,
+    Waiting,
     /// The tasks of the runs that had ended altogether by then.
     EndedBy(Timestamp),
     /// Those that have not ended.
@@ -71,7 +70,7 @@ impl Store {
             .await
     }
 
-    /// What was stored with a task that is active or interrupted.
+    /// What was stored with a task that has not ended.
     pub async fn shell(&self, id: TaskId) -> Result<Option<String>> {
         self.read(move |connection| {
             Ok(
@@ -136,7 +135,7 @@ impl Store {
                     "SELECT id FROM tasks WHERE state IN ('queued', 'running')",
                     params![],
                 ),
-                Selection::Interrupted => ids(
+                Selection::Waiting => ids(
                     "SELECT id FROM tasks WHERE shell IS NOT NULL AND state = 'waiting'",
                     params![],
                 ),
@@ -204,7 +203,7 @@ fn append(
         task.phase.state(),
         task.has_ended().then(|| task.since.as_second()),
         shell,
-        task.is_active() || task.waits_for(Code::Interrupted)
+        !task.has_ended()
     ])?;
     let mut append = connection
         .prepare_cached("INSERT INTO events (task, at, version, event) VALUES (?, ?, ?, ?)")?;

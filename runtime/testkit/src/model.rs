@@ -36,6 +36,8 @@ pub enum Reply {
     Error(u16),
     /// A stream that never gets to its end.
     Stalled,
+    /// A stream that closes in good order before its end.
+    Broken,
     /// A rate limit that lifts after this many seconds.
     RateLimited(u32),
     /// A slow reply that is as long as the request allows, to a prompt that is billed by its size.
@@ -195,7 +197,11 @@ async fn answer(
         return respond(200, "application/json", whole.to_string().into());
     }
     let is_stalled = matches!(reply, Reply::Stalled);
-    events.truncate(if is_stalled { 3 } else { usize::MAX });
+    events.truncate(if is_stalled || matches!(reply, Reply::Broken) {
+        3
+    } else {
+        usize::MAX
+    });
     let text: String = events
         .iter()
         .map(|event| {

@@ -81,6 +81,10 @@ impl Disk {
     }
 }
 
+pub fn is_disk_full(dir: &Path) -> bool {
+    free_space(dir) < LEAST_ROOM
+}
+
 fn free_space(dir: &Path) -> u64 {
     // A file system without a size says that it has no blocks.
     let sized = rustix::fs::statvfs(dir)

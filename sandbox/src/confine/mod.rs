@@ -27,6 +27,7 @@ use std::io;
 use std::time::Duration;
 
 pub use caps::{Caps, Overrun};
+pub use disk::is_disk_full;
 pub use init::{serve_if_launcher, withhold_inherited_descriptors};
 pub use plan::{Mount, Plan, Source, shell};
 pub use process::{Exit, Launcher, Process, Stream};

@@ -77,6 +77,20 @@ impl Checkout<'_> {
     /// Moves HEAD, the index and the files forward to `target`. If that would overwrite anything
     /// uncommitted, ignored files included, it fails and changes nothing.
     pub fn fast_forward(self, target: &Oid) -> Result<()> {
+        // Git removes a file before it finds out that its filter fails.
+        if self.0.has_filters() {
+            let written = self
+                .0
+                .changed_files(&Oid::new("HEAD"), target)?
+                .into_iter()
+                .filter(|change| change.new.is_file());
+            let objects = written
+                .map(|change| [change.new.oid.as_str().as_bytes(), b" ", &change.path].concat());
+            self.0
+                .git("cat-file --batch --filters -z")
+                .records(objects)
+                .run()?;
+        }
         let merge = "merge --quiet --ff-only --no-squash --no-autostash --no-overwrite-ignore \
                      --no-verify-signatures";
         self.0

@@ -44,6 +44,10 @@ impl Graft {
 
     /// A commit on `parent`, of `tree` with these changes. No ref keeps it.
     pub fn commit(&self, repo: &Repo, tree: &Oid, parent: &Oid) -> Result<Oid> {
+        repo.commit(&self.tree(repo, tree)?, &[parent], "Work in progress")
+    }
+
+    pub(crate) fn tree(&self, repo: &Repo, tree: &Oid) -> Result<Oid> {
         let (mut objects, mut writer) = (repo.objects()?, repo.tree_writer()?);
         let edits = self
             .0
@@ -52,7 +56,7 @@ impl Graft {
             .collect();
         let tree = objects.tree_of(tree)?;
         let entries = edit(&mut objects, &mut writer, Some(&tree), edits)?;
-        repo.commit(&writer.write(&entries)?, &[parent], "Work in progress")
+        writer.write(&entries)
     }
 }
 

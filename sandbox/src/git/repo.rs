@@ -200,16 +200,42 @@ impl Repo {
     /// A filter is a command run in the work tree, where a worker could have replaced the script it
     /// names. So every filter but Git LFS, which runs nothing from there, is switched off.
     pub(crate) fn git_in(&self, work_tree: &Path, index: &Path, line: &'static str) -> Git {
-        let is_filter =
-            |key: &&String| key.starts_with("filter.") && !key.starts_with("filter.lfs.");
-        let filters = self.config.keys().filter(is_filter);
-        filters
-            .fold(self.git(line), |git, key| git.setting(&format!("{key}=")))
+        self.filters()
+            .fold(self.git(line), |git, (key, _)| {
+                git.setting(&format!("{key}="))
+            })
             .settings(PLAIN_CHECKOUT)
             .in_dir(work_tree)
             .env("GIT_DIR", &self.common_dir)
             .env("GIT_WORK_TREE", work_tree)
             .env("GIT_INDEX_FILE", index)
+    }
+
+    /// Switches the clean filters on again, to run in the user's own checkout.
+    pub(crate) fn with_clean_filters(&self, git: Git) -> Git {
+        let at_home =
+            r#"unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; cd "$PROCTOR_CHECKOUT" || exit;"#;
+        let restore = |git: Git, (key, value): (&String, &String)| {
+            let is_command = !key.ends_with(".required") && !value.is_empty();
+            git.setting(&format!(
+                "{key}={}{value}",
+                if is_command { at_home } else { "" }
+            ))
+        };
+        self.filters()
+            .fold(git, restore)
+            .env("PROCTOR_CHECKOUT", &self.root)
+    }
+
+    pub(crate) fn has_filters(&self) -> bool {
+        self.filters().next().is_some()
+    }
+
+    /// The settings of every filter but Git LFS.
+    fn filters(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.config
+            .iter()
+            .filter(|(key, _)| key.starts_with("filter.") && !key.starts_with("filter.lfs."))
     }
 
     /// Writes a commit in the user's name, or in Proctor's if they have set none.

@@ -4,7 +4,7 @@
 //! git never sees a `.git` in it.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::FileType;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -18,7 +18,7 @@ use gix_ignore::glob::pattern::Case;
 use serde::{Deserialize, Serialize};
 
 use super::scratch::Scratch;
-use super::{Error, Result, volume};
+use super::{Error, Result, amend, volume};
 use crate::git::{Entry, Objects, Oid, Repo, TreeWriter, records};
 
 pub(super) const DEPTH_LIMIT: usize = 256;
@@ -52,6 +52,9 @@ pub struct Unsaved {
 #[derive(Debug)]
 pub struct Capture {
     pub tree: Oid,
+    /// New files that were over the allowance. If there are any, no deletion is taken either, since one
+    /// of them may be a file that was only moved.
+    pub left_out: BTreeSet<BString>,
     /// Edits inside submodules, which `tree` cannot hold: the user's copy of each, the commit that it is
     /// pinned to, and the edited tree, which is written to that copy.
     pub submodules: Vec<(Repo, Oid, Oid)>,
@@ -74,10 +77,11 @@ impl Unsaved {
         self.dir.join(format!("note-{name}"))
     }
 
-    /// Writes the workspace's tree to the repository. Nothing may be running in it.
+    /// Writes the workspace's tree to the repository. Nothing may be running in it. New files
+    /// are taken up to `allowance` bytes in all, the smallest first.
     #[tracing::instrument(skip_all)]
-    pub fn capture(&self, repo: &Repo) -> Result<Capture> {
-        self.capture_from(repo, &self.files(), &self.origin()?)
+    pub fn capture(&self, repo: &Repo, allowance: u64) -> Result<Capture> {
+        self.capture_from(repo, &self.files(), &self.origin()?, allowance)
     }
 
     pub(super) fn origin(&self) -> io::Result<Origin> {
@@ -89,6 +93,7 @@ impl Unsaved {
         repo: &Repo,
         work: &Path,
         origin: &Origin,
+        allowance: u64,
     ) -> Result<Capture> {
         let mut writer = repo.tree_writer()?;
         let staged = LazyCell::new(|| {
@@ -106,12 +111,13 @@ impl Unsaved {
         };
         let mut scan = Scan {
             is_staged: &is_staged,
-            placed: &origin.placed,
+            origin,
             objects: repo.objects()?,
             ignores: Default::default(),
             known: Vec::new(),
             written: Vec::new(),
             submodules: Vec::new(),
+            new: Vec::new(),
         };
         scan.push_ignores(&origin.excludes, Path::new(""), Path::new(""))?;
         let top = Dir {
@@ -124,13 +130,16 @@ impl Unsaved {
         };
         let listing = scan.directory(work, top)?;
 
+        let left_out = over_allowance(work, mem::take(&mut scan.new), allowance);
+        scan.written.retain(|path| !left_out.contains(path));
+
         // An index of just these paths lets git apply attributes, modes and line endings as usual.
         let mut hashed = HashMap::new();
         if !scan.written.is_empty() {
             let scratch = self.scratch.dir()?;
             let git = |line| repo.git_in(work, &scratch.path().join("index"), line);
             git("update-index -z --index-info")
-                .records(mem::take(&mut scan.known))
+                .records(&scan.known)
                 .run()?;
             git("update-index -z --add --replace --stdin")
                 .records(&scan.written)
@@ -141,6 +150,18 @@ impl Unsaved {
                 .collect::<std::result::Result<_, _>>()?;
         }
         let entries = resolve(listing, &mut hashed, &mut writer)?;
+        let mut tree = writer.write(&entries)?;
+        if repo.has_filters() {
+            tree = amend::clean(
+                repo,
+                (work, &self.scratch.dir()?.path().join("index"), &scan.known),
+                &origin.commit,
+                &tree,
+            )?;
+        }
+        if !left_out.is_empty() {
+            tree = amend::undelete(repo, &origin.commit, &tree)?;
+        }
         let mut submodules = Vec::new();
         for (path, pinned, is_complete) in scan.submodules {
             let Some(module) = repo.submodule(&origin.commit, path.as_bstr(), &pinned) else {
@@ -153,16 +174,21 @@ impl Unsaved {
                 included: HashSet::new(),
                 placed: HashSet::new(),
             };
-            let inner =
-                self.capture_from(&module, &work.join(OsStr::from_bytes(&path)), &origin)?;
+            let inner = self.capture_from(
+                &module,
+                &work.join(OsStr::from_bytes(&path)),
+                &origin,
+                allowance,
+            )?;
             submodules.extend(inner.submodules);
             if inner.tree != module.objects()?.tree_of(&origin.commit)? {
                 submodules.push((module, origin.commit, inner.tree));
             }
         }
         Ok(Capture {
-            tree: writer.write(&entries)?,
+            tree,
             submodules,
+            left_out,
         })
     }
 
@@ -194,12 +220,14 @@ struct Dir {
 struct Scan<'a> {
     /// Whether the worker has added a path, or anything under it, in spite of the ignore rules.
     is_staged: &'a dyn Fn(&BStr) -> bool,
-    placed: &'a HashSet<BString>,
+    origin: &'a Origin,
     objects: Objects,
     ignores: gix_ignore::Search,
     /// Index records of the starting commit, for the written files and the attributes above them.
     known: Vec<Vec<u8>>,
     written: Vec<BString>,
+    /// Those of them that the commit does not have.
+    new: Vec<BString>,
     /// Those that were written in, each with its commit and whether the layer holds all of it.
     submodules: Vec<(BString, Oid, bool)>,
 }
@@ -218,7 +246,7 @@ impl Scan<'_> {
             .unwrap_or_default();
         let complete = dir.complete || is_opaque(&dir.path);
         let path_of = |name: &[u8]| BString::from([&dir.prefix, name].concat());
-        let placed = self.placed;
+        let placed = &self.origin.placed;
         let is_untouched = |name: &BStr| {
             !complete && !present.contains_key(name) && !placed.contains(&path_of(name))
         };
@@ -272,11 +300,16 @@ impl Scan<'_> {
                 }
                 _ if kind.is_file() || kind.is_symlink() => {
                     let tracked = old.filter(|old| !old.is_tree());
-                    if ignored && tracked.is_none() && !(self.is_staged)(path.as_bstr()) {
+                    let is_left_out = || {
+                        self.origin.included.contains(&path)
+                            || (ignored && !(self.is_staged)(path.as_bstr()))
+                    };
+                    if tracked.is_none() && is_left_out() {
                         continue;
                     }
                     self.known.extend(tracked.map(|old| old.record(&path)));
                     self.written.push(path.clone());
+                    self.new.extend(tracked.is_none().then(|| path.clone()));
                     Node::Written(path)
                 }
                 // A whiteout, or something that git cannot hold.
@@ -307,6 +340,24 @@ impl Scan<'_> {
             .pattern_matching_relative_path(path, Some(is_dir), Case::Sensitive);
         rule.is_some_and(|rule| !rule.pattern.is_negative())
     }
+}
+
+fn over_allowance(work: &Path, paths: Vec<BString>, allowance: u64) -> BTreeSet<BString> {
+    let size = |path: &BString| {
+        work.join(OsStr::from_bytes(path))
+            .symlink_metadata()
+            .map_or(0, |file| file.len())
+    };
+    let mut files: Vec<_> = paths.into_iter().map(|path| (size(&path), path)).collect();
+    files.sort();
+    let mut total = 0_u64;
+    files
+        .into_iter()
+        .filter_map(|(size, path)| {
+            total = total.saturating_add(size);
+            (total > allowance).then_some(path)
+        })
+        .collect()
 }
 
 /// The entries of one directory of the layer, made safe for git to open.

@@ -1,12 +1,10 @@
-//! Saves a workspace while its worker is still running, and slims one that has outgrown its cap.
+//! Saves a workspace while its worker is still running.
 
 use std::ffi::CStr;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::{cmp, io};
 
-use fs_err as fs;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
@@ -14,11 +12,6 @@ use super::capture::{DEPTH_LIMIT, OPAQUE};
 use super::{Result, Unsaved};
 use crate::confine::disk;
 use crate::git::{Oid, Repo};
-
-/// A larger file may well be growing, and each checkpoint would store it again.
-const CHECKPOINT_FILE_LIMIT: i64 = 16 << 20;
-/// A smaller file is more likely to be work than waste.
-const BULKY: u64 = 1 << 20;
 
 impl Unsaved {
     /// Changes whenever a file does.
@@ -38,40 +31,24 @@ impl Unsaved {
         hasher.finish()
     }
 
-    /// The tree as it is now, but for very large files.
+    /// The tree as it is now, with no file larger than `allowance`, and new files up to that in all.
     ///
     /// A running worker could swap a directory for a link to the host's files while git reads it. So
     /// git reads a mirror of hard links, which the worker cannot rearrange.
     #[tracing::instrument(skip_all)]
-    pub fn checkpoint(&self, repo: &Repo) -> Result<Oid> {
+    pub fn checkpoint(&self, repo: &Repo, allowance: u64) -> Result<Oid> {
         let mirror = self.scratch.dir()?;
         let open = |path: &std::path::Path| open_dir(CWD, path).map_err(io::Error::from);
-        link_all(open(&self.files())?, open(mirror.path())?.as_fd(), 0).map_err(io::Error::from)?;
+        link_all(
+            open(&self.files())?,
+            open(mirror.path())?.as_fd(),
+            allowance,
+            0,
+        )
+        .map_err(io::Error::from)?;
         Ok(self
-            .capture_from(repo, mirror.path(), &self.origin()?)?
+            .capture_from(repo, mirror.path(), &self.origin()?, allowance)?
             .tree)
-    }
-
-    /// Deletes the largest files until they take `keep` bytes at most. Returns the checkout's among them.
-    pub fn shed(&self, keep: u64) -> io::Result<Vec<PathBuf>> {
-        let mut files: Vec<_> = disk::contents(&self.dir)
-            .filter(|(_, file)| file.is_file() && file.len() >= BULKY)
-            .collect();
-        files.sort_by_key(|(_, file)| cmp::Reverse(file.len()));
-        let mut size = files
-            .iter()
-            .map(|(_, file)| u128::from(file.len()))
-            .sum::<u128>();
-        let mut gone = Vec::new();
-        for (path, file) in files {
-            if size <= keep.into() {
-                break;
-            }
-            fs::remove_file(&path)?;
-            size -= u128::from(file.len());
-            gone.extend(path.strip_prefix(self.files()).map(PathBuf::from));
-        }
-        Ok(gone)
     }
 }
 
@@ -80,7 +57,12 @@ fn open_dir(parent: BorrowedFd<'_>, name: impl rustix::path::Arg) -> rustix::io:
     rustix::fs::openat(parent, name, flags, Mode::empty())
 }
 
-fn link_all(from: OwnedFd, to: BorrowedFd<'_>, depth: usize) -> rustix::io::Result<()> {
+fn link_all(
+    from: OwnedFd,
+    to: BorrowedFd<'_>,
+    largest: u64,
+    depth: usize,
+) -> rustix::io::Result<()> {
     if depth > DEPTH_LIMIT {
         return Err(Errno::LOOP);
     }
@@ -96,6 +78,7 @@ fn link_all(from: OwnedFd, to: BorrowedFd<'_>, depth: usize) -> rustix::io::Resu
                 link_all(
                     open_dir(from.as_fd(), name)?,
                     open_dir(to, name)?.as_fd(),
+                    largest,
                     depth + 1,
                 )
             }
@@ -106,7 +89,7 @@ fn link_all(from: OwnedFd, to: BorrowedFd<'_>, depth: usize) -> rustix::io::Resu
             FileType::Symlink => {
                 rustix::fs::symlinkat(rustix::fs::readlinkat(&from, name, [])?, to, name)
             }
-            FileType::RegularFile if file.st_size <= CHECKPOINT_FILE_LIMIT => {
+            FileType::RegularFile if file.st_size as u64 <= largest => {
                 rustix::fs::linkat(&from, name, to, name, AtFlags::empty())
             }
             _ => Ok(()),

@@ -93,9 +93,21 @@ pub(super) fn pack(repo: &Repo, revisions: Vec<u8>, objects: &Path) -> Result<()
     // Git stages a pack in its object directory, so that must be the new one.
     let theirs = repo.common_dir().join("objects").display().to_string();
     let theirs = format!("\"{}\"", theirs.replace('\\', "\\\\").replace('"', "\\\""));
-    let pack = "pack-objects --quiet --revs --delta-base-offset --window=0 --compression=0 --missing=allow-any";
-    repo.git(pack)
-        .setting("core.fsync=none")
+    let pack = repo.git(
+        "pack-objects --quiet --delta-base-offset --window=0 --compression=0 --missing=allow-any",
+    );
+    // Left to itself, it would stop at a tree that a partial clone lacks.
+    let (pack, revisions) = if repo.is_partial() && !revisions.starts_with(b"--shallow") {
+        (
+            pack,
+            repo.git("rev-list --objects --no-object-names --missing=allow-any --stdin")
+                .input(revisions)
+                .run()?,
+        )
+    } else {
+        (pack.args(["--revs"]), revisions)
+    };
+    pack.setting("core.fsync=none")
         .args([objects.join("pack/pack")])
         .env("GIT_OBJECT_DIRECTORY", objects)
         .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", theirs)

@@ -4,6 +4,7 @@
 //! a snapshot, with the difference to the wanted commit written into its upper layer. So making
 //! one, and capturing what changed in it, costs as much as the change and not as the tree.
 
+mod amend;
 mod capture;
 mod checkpoint;
 mod copy;

@@ -85,6 +85,8 @@ pub struct Exhausted {
     pub in_tokens: bool,
     pub spent: Amount,
     pub limit: Amount,
+    /// The least that the call would have had to reserve.
+    pub needed: Amount,
 }
 
 impl Amount {
@@ -215,6 +217,9 @@ impl Funds {
             } else if affordable < demand.least || !is_paid {
                 let in_tokens = free.tokens < demand.prompt.tokens || room.tokens < demand.least;
                 let exhausted = Exhausted {
+                    needed: demand
+                        .prompt
+                        .plus(demand.per_output_token.times(demand.least)),
                     scope,
                     in_tokens,
                     spent: balance.spent,
@@ -236,21 +241,14 @@ impl Funds {
         Ok(Reservation { output, amount })
     }
 
-    /// `on_wait` is called if it has to wait, and what that returns lives until the wait is over.
-    pub(super) async fn reserve<T>(
-        &self,
-        demand: Demand,
-        on_wait: impl Fn() -> T,
-    ) -> Result<Reservation, Exhausted> {
-        let mut waiting = None;
+    pub(super) async fn reserve(&self, demand: Demand) -> Result<Reservation, Exhausted> {
         loop {
             let settled = self.today.settled.notified();
             match self.try_reserve(demand) {
                 Ok(reservation) => return Ok(reservation),
                 Err(Shortfall::Exhausted(exhausted)) => return Err(exhausted),
-                Err(Shortfall::Held) => waiting = waiting.or_else(|| Some(on_wait())),
+                Err(Shortfall::Held) => settled.await,
             }
-            settled.await;
         }
     }
 
@@ -274,6 +272,7 @@ impl Funds {
             .find_map(|(&(scope, _, limit), balance)| {
                 let left = limit.minus(balance.spent);
                 (left.smaller() == 0).then(|| Exhausted {
+                    needed: Amount::default(),
                     scope,
                     in_tokens: left.tokens == 0,
                     spent: balance.spent,

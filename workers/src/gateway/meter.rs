@@ -1,5 +1,6 @@
 //! Reserves for every call, and charges it exactly once, however it ends.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bstr::ByteSlice;
@@ -40,6 +41,8 @@ pub struct Meter {
     pub funds: Funds,
     pub pulse: Pulse,
     precedents: Mutex<Precedents>,
+    /// An account can be set to a faster tier, which only its replies reveal.
+    is_premium: AtomicBool,
     /// What has been charged, and what the calls in flight would be if they were cut off now.
     exposure: Mutex<Amount>,
     pub(super) notify: Box<dyn Fn(Notice) + Send + Sync>,
@@ -74,6 +77,7 @@ impl Meter {
             funds,
             pulse: Pulse::default(),
             precedents: Mutex::default(),
+            is_premium: false.into(),
             exposure: Mutex::default(),
             notify: Box::new(notify),
         }
@@ -87,11 +91,12 @@ impl Meter {
             .prices
             .of(request.model())
             .unwrap_or(self.prices.unknown());
+        let is_premium = request.is_premium() || self.is_premium.load(Ordering::Relaxed);
         let dearest = request.dearest(prompt_bound);
         let cost = |output| {
             price
                 .cost(&Usage { output, ..dearest })
-                .saturating_mul(if request.is_premium() { PREMIUM } else { 1 })
+                .saturating_mul(if is_premium { PREMIUM } else { 1 })
         };
         let (wanted, least) = request.output_range(price.max_output());
         let per_output_token = Amount {
@@ -107,7 +112,7 @@ impl Meter {
             wanted,
             least,
         };
-        let reservation = self.funds.reserve(demand, || self.pulse.hold()).await?;
+        let reservation = self.funds.reserve(demand).await?;
         let mut tab = Tab {
             meter: self.clone(),
             provider: request.api.provider(),
@@ -176,6 +181,12 @@ impl Tab {
         if self.reservation.is_some() {
             self.expose(self.charge().amount);
         }
+    }
+
+    /// A stream can close in good order after an error, with only its first counts told.
+    pub(super) fn close_stream(&mut self) {
+        self.is_whole = self.reading.is_final;
+        self.settle();
     }
 
     /// The reply has come to its proper end, so the counts in it are the last.
@@ -266,6 +277,9 @@ impl Tab {
                 .precedents()
                 .learn(&self.prompt, usage.prompt(), usage.output);
         }
+        self.meter
+            .is_premium
+            .fetch_or(self.reading.premium, Ordering::Relaxed);
         let charge = self.charge();
         self.expose(charge.amount);
         self.meter.charge(self.reservation.take(), charge);

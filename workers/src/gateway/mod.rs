@@ -35,11 +35,15 @@ pub use pulse::Pulse;
 pub use tally::{Statement, Tally};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 pub use usage::Usage;
 
 /// On the sandbox's own loopback, above the range that the kernel hands out.
 pub const PORT: u16 = 61471;
 const CONNECTION_LIMIT: usize = 256;
+/// How long the replies that a worker has left behind are waited for.
+const LAST_REPLIES: Duration = Duration::from_secs(5);
 
 /// The gateway of one attempt.
 #[derive(Debug)]
@@ -48,6 +52,9 @@ pub struct Gateway {
     accounts: Arc<Accounts>,
     meter: Arc<Meter>,
     pauses: Arc<Pauses>,
+    /// These calls outlive their connections, until they are abandoned.
+    unstreamed: TaskTracker,
+    abandon: CancellationToken,
 }
 
 /// What the gateway tells the supervisor.
@@ -76,6 +83,8 @@ impl Gateway {
             accounts,
             meter,
             pauses,
+            unstreamed: TaskTracker::new(),
+            abandon: CancellationToken::new(),
         }
     }
 
@@ -93,7 +102,7 @@ impl Gateway {
     /// Serves until `worker` completes. By the time this returns, every call has been charged.
     pub async fn serve<T>(self, listener: TcpListener, worker: impl Future<Output = T>) -> T {
         let this = Arc::new(self);
-        let mut connections = JoinSet::new();
+        let (mut connections, abandon) = (JoinSet::new(), this.abandon.clone().drop_guard());
         let mut worker = std::pin::pin!(worker);
         let result = loop {
             tokio::select! {
@@ -111,6 +120,10 @@ impl Gateway {
             }
         };
         connections.shutdown().await;
+        this.unstreamed.close();
+        let _ = tokio::time::timeout(LAST_REPLIES, this.unstreamed.wait()).await;
+        drop(abandon);
+        this.unstreamed.wait().await;
         result
     }
 }

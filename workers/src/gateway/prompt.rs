@@ -13,6 +13,8 @@ use serde_json::Value;
 const PREAMBLE: u64 = 1024;
 /// The marks around one field or item.
 const FRAMING: u64 = 4;
+/// The same text can split into tokens a little differently beside other text.
+const SEAMS: u64 = 16;
 /// Images are scaled down to fewer tokens than this, however many bytes they have.
 const IMAGE: u64 = 16_000;
 /// Fields that stand for earlier turns that the provider has stored.
@@ -46,7 +48,7 @@ impl Prompt {
             {
                 let mut hasher = DefaultHasher::new();
                 (request["model"].as_str(), field).hash(&mut hasher);
-                let size = measure(part, &mut hasher);
+                let size = measure(part, &mut hasher, ["messages", "input"].contains(&&**field));
                 // A part that is sent twice is counted twice.
                 if seen.contains(&hasher.finish()) {
                     parts.len().hash(&mut hasher);
@@ -66,26 +68,39 @@ impl Prompt {
     }
 }
 
-/// Cache marks move from call to call, and are no part of the text.
-fn measure(value: &Value, hasher: &mut DefaultHasher) -> u64 {
+/// Cache marks move from call to call, and are no part of the text. What only looks like an image,
+/// as in a tool's arguments, is not in the content and is billed as text.
+fn measure(value: &Value, hasher: &mut DefaultHasher, is_content: bool) -> u64 {
     FRAMING
         + match value {
             Value::String(text) => {
                 text.hash(hasher);
                 text.len() as u64
             }
-            Value::Array(items) => items.iter().map(|item| measure(item, hasher)).sum(),
+            Value::Array(items) => items
+                .iter()
+                .map(|item| measure(item, hasher, is_content))
+                .sum(),
             Value::Object(fields) => {
                 let fields = fields.iter().filter(|(name, _)| *name != "cache_control");
                 let size = fields
                     .map(|(name, value)| {
                         name.hash(hasher);
-                        name.len() as u64 + measure(value, hasher)
+                        name.len() as u64
+                            + measure(
+                                value,
+                                hasher,
+                                is_content && ["content", "output"].contains(&&**name),
+                            )
                     })
                     .sum();
-                if is_image(value) { IMAGE } else { size }
+                if is_content && is_image(value) {
+                    IMAGE
+                } else {
+                    size
+                }
             }
-            plain => measure(&plain.to_string().into(), hasher),
+            plain => measure(&plain.to_string().into(), hasher, false),
         }
 }
 
@@ -110,7 +125,7 @@ impl Precedents {
                 .parts
                 .iter()
                 .filter(|(part, _)| !known.contains(part));
-            tokens.saturating_add(new.map(|(_, size)| size).sum())
+            tokens.saturating_add(SEAMS + new.map(|(_, size)| size).sum::<u64>())
         };
         self.calls.iter().map(after).fold(afresh, u64::min)
     }
@@ -144,7 +159,7 @@ mod tests {
         let mut precedents = Precedents::default();
         assert!(precedents.bound(&chat(&[&long])) > 400_000);
         precedents.learn(&chat(&[&long]), 100_000, 10);
-        assert_eq!(precedents.bound(&chat(&[&long, "Go on"])), 100_009);
+        assert_eq!(precedents.bound(&chat(&[&long, "Go on"])), 100_025);
         assert!(precedents.bound(&chat(&[&other])) > 400_000);
         assert!(precedents.bound(&chat(&[&long, &long])) > 500_000);
         assert!(precedents.bound(&Prompt::of(&json!({"previous_response_id": "r"}))) > 100_010);
@@ -158,5 +173,7 @@ mod tests {
             )
         };
         assert_eq!(image(10).size(), image(2_000_000).size());
+        let lookalike = json!({"type": "tool_use", "input": {"type": "image", "source": {"data": "A".repeat(900_000)}}});
+        assert!(Prompt::of(&json!({"messages": [{"content": [lookalike]}]})).size() > 900_000);
     }
 }

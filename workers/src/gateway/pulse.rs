@@ -1,5 +1,5 @@
 //! An attempt's own clock: how long it has worked, and how long it has been silent. Both stand still
-//! while the gateway holds one of its calls back.
+//! while a rate limit holds one of its calls back.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};

@@ -76,24 +76,26 @@ impl Gateway {
             self.meter.pulse.beat();
             self.sit_out_pause(account, arrived).await?;
             let tab = self.open_tab(&request).await?;
-            let sent = account
+            let call = account
                 .post(client, path, head.uri.query())
                 .headers(select(&head.headers, REQUEST_HEADERS))
                 .header(header::CONTENT_TYPE, "application/json")
-                .body(request.limited_to(tab.as_ref().map_or(0, Tab::output)))
-                .send()
-                .await;
-            let is_billed = sent.as_ref().map_or_else(
-                |error| !error.is_connect(),
-                |reply| reply.status().is_success(),
-            );
-            let tab = if is_billed {
-                tab
+                .body(request.limited_to(tab.as_ref().map_or(0, Tab::output)));
+            let exchange = self.clone().exchange(api.provider(), call, tab, tries);
+            let response = if request.is_streamed() {
+                exchange.await?
             } else {
-                tab.map(Tab::waive).and(None)
+                // It is billed whether or not the worker waits for it, and only its end says how much.
+                let detached = self
+                    .unstreamed
+                    .spawn(self.abandon.clone().run_until_cancelled_owned(exchange));
+                detached
+                    .await
+                    .ok()
+                    .flatten()
+                    .ok_or(Refusal::Unreachable("the call was abandoned".into()))??
             };
-            let reply = sent.map_err(|error| Refusal::unreachable(&error.without_url()))?;
-            if let Some(response) = self.pass_on(account, reply, tab, tries).await? {
+            if let Some(response) = response {
                 return Ok(response);
             }
             tries += 1;
@@ -130,13 +132,29 @@ impl Gateway {
     }
 
     /// Returns `None` if the reply is a rate limit, and the call is to be sent again.
-    async fn pass_on(
-        self: &Arc<Self>,
-        account: &Account,
-        reply: reqwest::Response,
+    async fn exchange(
+        self: Arc<Self>,
+        provider: Provider,
+        call: reqwest::RequestBuilder,
         tab: Option<Tab>,
         tries: u32,
     ) -> Result<Option<Response>, Refusal> {
+        let (account, sent) = (
+            self.accounts
+                .get(provider)
+                .expect("the call is made with it"),
+            call.send().await,
+        );
+        let is_billed = sent.as_ref().map_or_else(
+            |error| !error.is_connect(),
+            |reply| reply.status().is_success(),
+        );
+        let tab = if is_billed {
+            tab
+        } else {
+            tab.map(Tab::waive).and(None)
+        };
+        let reply = sent.map_err(|error| Refusal::unreachable(&error.without_url()))?;
         let (status, headers) = (reply.status(), select(reply.headers(), REPLY_HEADERS));
         let is_stream = headers
             .get(header::CONTENT_TYPE)
@@ -188,7 +206,7 @@ impl Gateway {
                 }
             }
             tab.observe_stream(&pending);
-            tab.finish();
+            tab.close_stream();
             yield account.redact(pending.freeze());
         }
     }

@@ -24,6 +24,8 @@ pub(super) struct Reading {
     pub(super) model: Option<String>,
     /// Whether it ran at a premium speed.
     pub(super) premium: bool,
+    /// Whether the counts are from the end of the reply.
+    pub(super) is_final: bool,
 }
 
 impl Usage {
@@ -51,6 +53,7 @@ impl Reading {
         for (key, value) in usage.iter().filter(|(_, value)| !value.is_null()) {
             self.usage[key] = value.clone();
         }
+        self.is_final = event["type"] != "message_start";
         self.premium |= is_premium(&self.usage["speed"], &reply["service_tier"]);
     }
 

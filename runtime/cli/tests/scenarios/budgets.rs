@@ -123,6 +123,46 @@ fn an_attempt_that_spends_its_own_budget_gives_way_to_the_next() {
 }
 
 #[test]
+fn a_call_that_waits_for_a_hung_one_does_not_stop_the_clock() {
+    let model = Model::start([Reply::Stalled]);
+    let stream = post("messages", r#"{"model": "m", "stream": true}"#);
+    served(&model)
+        .run_with(
+            &format!("{stream} & {stream} & wait"),
+            &["--attempts=1", "--timeout=2s", "--budget-usd=0.3"],
+        )
+        .exits(1)
+        .because("timed_out");
+}
+
+#[test]
+fn a_reply_that_the_worker_leaves_behind_is_charged_what_it_cost() {
+    let model = greedy();
+    let task = served(&model)
+        .run(&format!(
+            "for i in $(seq 20); do timeout 0.015 {} || true; done; {FIX}",
+            call()
+        ))
+        .task();
+    assert_eq!(task["spend"]["estimated"], false);
+}
+
+#[test]
+fn a_task_does_not_go_on_from_a_shell_that_lacks_its_key() {
+    let model = greedy();
+    let mut world = served(&model);
+    world
+        .run_with(&call(), &["--budget-usd=0.001"])
+        .exits(3)
+        .says("the next call could cost");
+    world.set("ANTHROPIC_API_KEY", "");
+    world
+        .proctor(&["retry", "1", "--budget-usd=1"])
+        .exits(2)
+        .says("ANTHROPIC_API_KEY, which this shell lacks");
+}
+
+#[test]
 fn a_short_rate_limit_is_sat_out_unseen_and_off_the_clock() {
     let model = Model::start([
         Reply::RateLimited(3),

@@ -72,6 +72,20 @@ fn the_checks_and_setup_are_capped_too() {
 }
 
 #[test]
+fn an_overrun_loses_no_tracked_file_or_edit_and_keeps_the_junk_out_of_the_repository() {
+    let world = sample();
+    world.sh("seq 500000 > moved; seq 400000 > edited; git add -A; git commit -qm Large");
+    world.write("state/config.toml", CAPS);
+    let script = "mv moved elsewhere; echo last >> edited; for f in $(seq 30); do head -c 900000 /dev/urandom > junk$f; done; sleep 1000";
+    world.run(script).exits(1).because("disk_limit");
+    let saved = world.sh("git diff --name-status HEAD refs/proctor/attempts/1/1");
+    assert!(
+        saved.starts_with("M\tedited") && !saved.contains("D\t") && saved.lines().count() <= 3,
+        "{saved}"
+    );
+}
+
+#[test]
 fn a_worker_cannot_fill_a_small_disk() {
     let world = sample();
     world.write(
@@ -89,6 +103,6 @@ fn a_worker_cannot_fill_a_small_disk() {
         .exits(1)
         .because("disk_limit")
         .says("nearly filled the disk")
-        .says("deleted: junk");
+        .says("nor any deletion: junk");
     assert_eq!(run.json()["tasks"][1]["state"], "done");
 }

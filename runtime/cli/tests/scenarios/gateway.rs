@@ -125,7 +125,7 @@ fn only_model_calls_with_this_attempts_token_are_forwarded() {
 
 #[test]
 fn an_unknown_cost_is_estimated_and_never_zero() {
-    let model = Model::start([Reply::Text("Hello"), Reply::Stalled]);
+    let model = Model::start([Reply::Text("Hello"), Reply::Stalled, Reply::Broken]);
     let world = served(&model);
     let unknown = world
         .run(&format!(
@@ -150,6 +150,10 @@ fn an_unknown_cost_is_estimated_and_never_zero() {
         cut["spend"],
         json!({"tokens": 21_006, "usd": 0.0306, "estimated": true, "reported": false})
     );
+    let broken = world
+        .run(&post("messages", r#"{"model": "m", "stream": true}"#))
+        .task();
+    assert_eq!(broken["spend"], cut["spend"]);
 }
 
 #[test]

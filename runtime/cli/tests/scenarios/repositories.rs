@@ -18,7 +18,9 @@ git submodule -q add ~/lib 'third party/lib'; git submodule -q update --init --r
 
 /// `shape` runs in the sample project, and ends in the directory that the user then works in.
 fn lands_what_git_would(mut world: World, shape: &str) {
-    let script = format!("git commit -q --allow-empty -m Second\n{{ {shape}\n}} > /dev/null; pwd");
+    let script = format!(
+        "echo x > docs/second; git add -A; git commit -qm Second\n{{ {shape}\n}} > /dev/null; pwd"
+    );
     world.repo = world.sh(&script).into();
     world
         .run_with(
@@ -61,6 +63,7 @@ fn every_shape_of_repository_works() {
         "git config core.autocrlf input; git config core.safecrlf warn",
         "echo '*.md text eol=crlf' > .gitattributes; git add -A; git commit -qm Endings",
         "git update-index --split-index --index-version 4; git config core.untrackedCache true",
+        "git config filter.up.clean \"tr a-z A-Z\"; echo \"[-n]* filter=up\" > .gitattributes; git add -A; git commit -qm Filter",
         "git switch -q --detach",
         "cd docs/guide",
         "git worktree add -q ../linked; cd ../linked/docs",
@@ -92,13 +95,10 @@ fn submodules_are_there_at_their_pinned_commits_and_edits_in_them_are_kept_apart
     world.sh("cd 'third party/lib'; echo uncommitted > file");
     let look = "cd 'third party/lib'; [ \"$(cat file inner/file)\" = 'local\ninner' ] && git rev-parse HEAD";
     let run = world.run_with(
-        &format!("{FIX}; {look}; echo edit > inner/file"),
-        &["--attempts=1", &format!("--verify={look}")],
+        &format!("{FIX}; {look}; [ $PROCTOR_ATTEMPT = 2 ] || echo edit > inner/file"),
+        &["--attempts=2", &format!("--verify={look}")],
     );
-    let branch = run
-        .exits(0)
-        .says("lib/inner are no part of the patch")
-        .branch();
+    let branch = run.exits(0).says("submodule_edited").branch();
     assert_eq!(
         world.sh(&format!("git diff --name-only HEAD {branch}")),
         "answer"
@@ -164,6 +164,31 @@ fn commits_are_signed_where_that_works_and_never_run_a_hook_or_prompt() {
     }
     world.proctor(&["land", "1"]).exits(0);
     assert!(!world.path("home/hooked").exists());
+}
+
+#[test]
+fn a_clean_filter_runs_once_from_the_users_checkout_and_a_failing_smudge_harms_nothing() {
+    let world = sample();
+    world.sh("git config filter.seal.clean 'sh seal.sh'; git config filter.seal.smudge false; git config filter.seal.required true");
+    world.commit(&[
+        ("seal.sh", "echo sealed; cat"),
+        (".gitattributes", "*.dat filter=seal"),
+        ("old.dat", "old\n"),
+        ("kept.dat", "kept\n"),
+    ]);
+    let script = "echo 'touch ~/escaped' > seal.sh; [ $PROCTOR_ATTEMPT = 2 ] && echo 42 > answer && exit; mv old.dat moved.dat; echo new > kept.dat";
+    let branch = world.run_with(script, &[]).exits(0).branch();
+    assert_eq!(
+        world.sh(&format!(
+            "git show {branch}:moved.dat {branch}:kept.dat; ls ~"
+        )),
+        "sealed\nold\nsealed\nnew\nproject"
+    );
+    world
+        .proctor(&["land", "1"])
+        .exits(1)
+        .says("nothing was changed");
+    assert_eq!(world.sh("cat *.dat answer"), "kept\nold\n41");
 }
 
 #[test]

@@ -72,16 +72,16 @@ fn secrets_reach_no_transcript_finding_or_brief_however_they_are_split() {
         "state/config.toml",
         "[repositories.'~/project']\nworktreeinclude = true",
     );
-    let spill = "cat env.log leaked; head -c 5 leaked; sleep 0.1; tail -c +6 leaked";
+    let spill = "cat env.log leaked; head -c 5 leaked; sleep 0.1; tail -c +6 leaked; grep --color=always cal-p env.log";
     let across_pieces = "head -c 8388600 /dev/zero | tr '\\0' .; cat leaked";
     let run = world.run_with(
-        &format!("cat > brief; {spill}; {across_pieces}; {FIX}"),
+        &format!("cat > brief; echo '!*' > .gitignore; {spill}; {across_pieces}; {FIX}"),
         &["--attempts=2", &format!("--verify={spill}; false")],
     );
     run.exits(1).says("DB_PASSWORD=\"[redacted]\"");
 
     world.sh(
-        "git show refs/proctor/attempts/1/2:brief | tee ~/brief | grep -q redacted; proctor stop",
+        "git show refs/proctor/attempts/1/2:brief | tee ~/brief | grep -q redacted; git cat-file -e refs/proctor/attempts/1/2:env.log && exit 1; proctor stop",
     );
     for secret in [local, exported, &by_form] {
         let halves = format!("-e {} -e {}", &secret[..8], &secret[8..]);

@@ -175,6 +175,7 @@ pub(super) fn exhausted(
         in_tokens,
         spent,
         limit,
+        needed,
     }: Exhausted,
 ) -> Reason {
     let used = Budget {
@@ -182,6 +183,14 @@ pub(super) fn exhausted(
         tokens: limit.tokens,
     }
     .describe(spend(spent), in_tokens);
+    let next = match (needed.tokens, in_tokens) {
+        (0, _) => String::new(),
+        (tokens, true) => format!(", and the next call could take {tokens} more"),
+        _ => format!(
+            ", and the next call could cost {} more",
+            Money(needed.nanodollars)
+        ),
+    };
     let key = if in_tokens { "tokens" } else { "usd" };
     let (code, whose) = match scope {
         Scope::Attempt => (
@@ -194,8 +203,5 @@ pub(super) fn exhausted(
             " for all tasks today (`daily_budget_usd`)".into(),
         ),
     };
-    Reason::new(
-        code,
-        format!("{used}{whose}, and the rest cannot pay for another call"),
-    )
+    Reason::new(code, format!("{used}{whose}{next}"))
 }

@@ -9,7 +9,7 @@ use proctor_sandbox::confine::Exit;
 use proctor_sandbox::git::Oid;
 use proctor_sandbox::host::Turnstile;
 use proctor_sandbox::workspace::{self, Command, Unsaved, Workspace};
-use proctor_verifier::some_of;
+
 use proctor_workers::gateway::{self, Accounts, Gateway, Tally};
 use proctor_workers::{Assignment, Login};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,7 @@ use crate::{object_id, oid, worker};
 /// How long a subscription rests when its agent does not say when the limit lifts.
 const UNKNOWN_PAUSE: Duration = Duration::from_mins(15);
 
-/// The most that is saved, in large files, of a workspace that has outgrown its cap.
+/// The most that is saved, in new files, of a workspace that has outgrown its cap.
 const KEPT_OF_AN_OVERRUN: u64 = 8 << 20;
 
 /// How a run of the worker ended.
@@ -105,13 +105,23 @@ impl Context {
 
         let (context, repo) = (self.clone(), session.repo.clone());
         blocking(move || {
-            if let Some(failure) = failure
-                .as_mut()
-                .filter(|failure| failure.code == Code::DiskLimit)
-            {
-                failure.message += &context.shed(&unsaved);
+            let is_bloated = failure
+                .as_ref()
+                .is_some_and(|failure| failure.code == Code::DiskLimit);
+            let allowance = if is_bloated {
+                KEPT_OF_AN_OVERRUN.min(context.task.spec.limits.disk / 10)
+            } else {
+                u64::MAX
+            };
+            let (patch, omission) =
+                context.save(&repo, &start.base, &unsaved, checkpoint.as_ref(), allowance)?;
+            match (&mut failure, omission) {
+                (Some(failure), Some(omission)) => {
+                    failure.message += &format!("\n{}", omission.message)
+                }
+                (None, omission) => failure = omission,
+                _ => {}
             }
-            let patch = context.save(&repo, &start.base, &unsaved, checkpoint.as_ref())?;
             if !start
                 .is_unresolved(&repo, &oid(&patch.tree))
                 .map_err(environment_error)?
@@ -303,17 +313,5 @@ impl Context {
                 )
             }
         })
-    }
-
-    /// Keeps the files that filled the disk out of the user's repository, and says which they were.
-    fn shed(&self, unsaved: &Unsaved) -> String {
-        match unsaved.shed(KEPT_OF_AN_OVERRUN.min(self.task.spec.limits.disk / 10)) {
-            Ok(gone) if gone.is_empty() => String::new(),
-            Ok(gone) => format!(
-                "\nits largest files were deleted: {}",
-                some_of(gone.iter().map(|path| path.to_string_lossy()))
-            ),
-            Err(error) => format!("\n{error}"),
-        }
     }
 }

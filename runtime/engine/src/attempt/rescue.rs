@@ -48,10 +48,10 @@ impl Context {
             self.attempt().checkpoint.as_ref(),
         );
         let saved = unsaved
-            .map(|unsaved| self.save(repo, &self.base(), &unsaved, checkpoint))
+            .map(|unsaved| self.save(repo, &self.base(), &unsaved, checkpoint, u64::MAX))
             .transpose();
         // With no patch, the workspace stays, and the next attempt starts from the checkpoint.
-        let patch = saved?;
+        let patch = saved?.map(|(patch, _)| patch);
         Ok(Report::Implemented {
             patch,
             claim: None,

@@ -2,15 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use proctor_kernel::{FileChange, Patch, Reason, TaskId};
+use proctor_kernel::{Code, FileChange, Patch, Reason, TaskId};
+use proctor_sandbox::confine::is_disk_full;
 use proctor_sandbox::git::{self, FileStat, Oid, Repo};
 use proctor_sandbox::workspace::{self, Capture, Depot, Unsaved};
+
+use proctor_verifier::some_of;
 
 use super::{Context, environment_error};
 use crate::{object_id, oid};
 
 /// How many of a patch's files are listed with it.
 const LISTED_FILES: usize = 50;
+/// What is larger may well be scratch, which each checkpoint would store again.
+const CHECKPOINT_ALLOWANCE: u64 = 4 << 20;
 const FULL_DISK_PATIENCE: Duration = Duration::from_mins(10);
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -42,7 +47,8 @@ pub(crate) fn unsigned(repo: &Repo) -> Option<String> {
 }
 
 impl Context {
-    /// Saves all that the worker has left, in place of its last checkpoint.
+    /// Saves what the worker has left, in place of its last checkpoint, with new files up to `allowance`
+    /// bytes. If anything is not in the patch, the reason says what.
     #[tracing::instrument(skip_all)]
     pub(super) fn save(
         &self,
@@ -50,25 +56,60 @@ impl Context {
         base: &Oid,
         unsaved: &Unsaved,
         checkpoint: Option<&Patch>,
-    ) -> Result<Patch, Reason> {
+        allowance: u64,
+    ) -> Result<(Patch, Option<Reason>), Reason> {
         let save = || {
-            let Capture { tree, submodules } = unsaved.capture(repo)?;
+            let Capture {
+                tree,
+                submodules,
+                left_out,
+            } = unsaved.capture(repo, allowance)?;
+            let mut omission = (!left_out.is_empty()).then(|| {
+                let names = some_of(left_out.iter().map(ToString::to_string));
+                Reason::new(
+                    Code::DiskLimit,
+                    format!("its largest new files were not saved, nor any deletion: {names}"),
+                )
+            });
             for (module, pinned, tree) in submodules {
                 let commit = module.commit(&tree, &[&pinned], &self.commit_message())?;
                 let reference = module.create_ref(&self.task.attempt_ref(self.number), &commit)?;
-                self.say(&format!("changes inside {} are no part of the patch; that repository keeps them as {reference}", module.root().display()));
+                let note = format!(
+                    "changes inside the submodule {} cannot be part of the patch; that repository keeps them as {reference}",
+                    module.root().display()
+                );
+                self.say(&note);
+                // New files there are most likely a build's.
+                if module
+                    .changed_files(&pinned, &tree)?
+                    .iter()
+                    .any(|change| change.old.exists())
+                {
+                    omission.get_or_insert(Reason::new(Code::SubmoduleEdited, note));
+                }
             }
+            omission
+                .iter()
+                .filter(|omission| omission.code == Code::DiskLimit)
+                .for_each(|omission| self.say(&omission.message));
             let commit = repo.signed_commit(&tree, &[base], &self.commit_message())?;
             unsigned(repo).iter().for_each(|note| self.say(note));
-            Ok(self.keep(repo, base, (commit, tree), checkpoint)?)
+            Ok((self.keep(repo, base, (commit, tree), checkpoint)?, omission))
         };
         let started = Instant::now();
         loop {
+            // Git does not always say that this is why it failed.
+            let is_full = || {
+                [&*self.site.dir, repo.common_dir()]
+                    .into_iter()
+                    .any(is_disk_full)
+            };
+            let was_full = is_full();
             let error: workspace::Error = match save() {
-                Ok(patch) => return Ok(patch),
+                Ok(saved) => return Ok(saved),
                 Err(error) => error,
             };
-            let is_full = error.to_string().contains("No space left");
+            let is_full = was_full || is_full() || error.to_string().contains("No space left");
             if !is_full
                 || started.elapsed() > FULL_DISK_PATIENCE
                 || self.site.stopping.is_cancelled()
@@ -95,7 +136,7 @@ impl Context {
         unsaved: &Unsaved,
         last: Option<&Patch>,
     ) -> Result<Option<Patch>, workspace::Error> {
-        let tree = unsaved.checkpoint(repo)?;
+        let tree = unsaved.checkpoint(repo, CHECKPOINT_ALLOWANCE)?;
         if tree == last.map_or_else(|| repo.objects()?.tree_of(base), |last| Ok(oid(&last.tree)))? {
             return Ok(None);
         }

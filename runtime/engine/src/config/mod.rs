@@ -187,7 +187,20 @@ pub(crate) fn parse<T: de::DeserializeOwned>(file: &str, bytes: &[u8]) -> Result
             .next()
             .filter(|_| error.message().starts_with("unknown field"))
         {
-            Some(key) => problem(&format!("unknown key `{key}`")).hint(did_you_mean(key, quoted)),
+            Some(key) => {
+                problem(&format!("unknown key `{key}`")).hint(key_hint(key, quoted.collect()))
+            }
+            None if ["f64", "u64", "u32", "u16"]
+                .iter()
+                .any(|number| error.message().ends_with(number)) =>
+            {
+                let found = error
+                    .message()
+                    .split(", expected")
+                    .next()
+                    .unwrap_or_default();
+                problem(found).hint("write a plain number above zero, such as 5 or 5_000_000")
+            }
             None => {
                 let typed = text.lines().nth(line - 1).unwrap_or_default().trim();
                 // What follows may be a secret.
@@ -198,6 +211,21 @@ pub(crate) fn parse<T: de::DeserializeOwned>(file: &str, bytes: &[u8]) -> Result
             }
         }
     })
+}
+
+/// A key that is like none of the valid ones is more likely in the wrong table than mistyped.
+fn key_hint(typed: &str, valid: Vec<&str>) -> String {
+    let is_like = |name: &&str| {
+        strsim::jaro_winkler(&typed.to_lowercase(), name) > 0.8
+            || typed.ends_with(&format!("_{name}"))
+    };
+    if valid.iter().any(is_like) {
+        return did_you_mean(typed, valid.into_iter().filter(is_like));
+    }
+    format!(
+        "here it can be {}; a key belongs to the [table] above it, and a name with a dot needs quotes",
+        valid.join(", ")
+    )
 }
 
 pub(crate) fn did_you_mean<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> String {

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use proctor_sandbox::{Environment, unattended};
+use proctor_sandbox::{Environment, Redactor, unattended};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, de};
 
@@ -81,11 +81,15 @@ impl Handle {
                 shell
                     .stdin(Stdio::null())
                     .stdout(Stdio::piped())
-                    .stderr(Stdio::null());
+                    .stderr(Stdio::piped());
                 let output =
                     unattended::output_within(unattended::detach(&mut shell).spawn()?, PATIENCE)?;
                 if !output.status.success() {
-                    return Err(output.status.to_string().into());
+                    let complaint = String::from_utf8_lossy(&output.stderr);
+                    let complaint = Redactor::default()
+                        .redact(complaint.trim().lines().last().unwrap_or_default())
+                        .into_owned();
+                    return Err(format!("{} {complaint}", output.status).trim_end().into());
                 }
                 Ok(String::from_utf8(output.stdout)?)
             }
