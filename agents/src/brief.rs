@@ -22,6 +22,10 @@ pub struct Brief {
     /// What is left.
     pub budget: Allowance,
     pub findings: Option<Findings>,
+    /// What has come of the questions and requests of earlier attempts.
+    pub answers: Vec<String>,
+    /// Tools of outside servers that it may ask for, as `server/tool`.
+    pub tools: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -67,6 +71,11 @@ impl Brief {
         for (heading, items) in [
             ("Change only these files", &self.owns),
             ("These tests must pass", &self.must_pass),
+            ("Answers to what you asked earlier", &self.answers),
+            (
+                "Outside tools that you may call with a `capability_request`",
+                &self.tools,
+            ),
             (
                 "A patch that changes one of these contracts may change nothing else but tests",
                 &self.contract,

@@ -3,6 +3,14 @@
 pub mod v1 {
     tonic::include_proto!("proctor.v1");
 
+    impl std::fmt::Debug for CreateTokenResponse {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("CreateTokenResponse")
+                .field("name", &self.name)
+                .finish_non_exhaustive()
+        }
+    }
+
     /// A caller's environment holds keys.
     impl std::fmt::Debug for Caller {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -18,3 +26,9 @@ pub const HINT: &str = "proctor-hint-bin";
 
 /// Two builds of one release differ here if they would not understand each other.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("INTERFACE"));
+
+/// The `.proto` files, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The size in bytes of the largest message, which is an import.
+pub const MESSAGE_LIMIT: usize = 64 << 20;

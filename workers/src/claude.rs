@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use proctor_sandbox::workspace::Command;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::gateway::{Statement, Usage, usage};
 use crate::login::Vendor;
@@ -38,6 +38,7 @@ pub(crate) fn command(
         model,
         guidance,
         depth,
+        token,
         ..
     }: Assignment<'_>,
 ) -> Command {
@@ -45,6 +46,11 @@ pub(crate) fn command(
     argv.push(format!(
         "--append-system-prompt={}",
         brief.role.instructions
+    ));
+    let bridge = json!({"type": "http", "url": crate::bridge_url(), "headers": {"Authorization": format!("Bearer {token}")}, "timeout": crate::TOOL_SECONDS * 1000});
+    argv.push(format!(
+        "--mcp-config={}",
+        json!({"mcpServers": {"proctor": bridge}})
     ));
     argv.extend(model.map(|model| format!("--model={model}")));
     argv.push(format!(

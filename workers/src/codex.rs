@@ -47,6 +47,7 @@ pub(crate) fn command(
         guidance,
         depth,
         has_login,
+        ..
     }: Assignment<'_>,
 ) -> Command {
     let quoted = |key: &str, value: &str| format!("{key}={}", toml::Value::from(value));
@@ -57,6 +58,7 @@ pub(crate) fn command(
     } else {
         "features.multi_agent=false".into()
     });
+    settings.push(format!("mcp_servers.proctor={{url='{}', bearer_token_env_var='{}', required=true, tool_timeout_sec={}}}", crate::bridge_url(), crate::BRIDGE_TOKEN, crate::TOOL_SECONDS));
     if !has_login {
         settings.extend(THROUGH_GATEWAY.iter().map(ToString::to_string));
         settings.push(quoted(

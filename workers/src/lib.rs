@@ -5,7 +5,9 @@ mod claude;
 mod codex;
 mod command;
 pub mod gateway;
+pub mod http;
 mod login;
+pub mod outside;
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -16,6 +18,14 @@ use proctor_agents::Brief;
 use proctor_sandbox::Environment;
 use proctor_sandbox::confine::Stream;
 use proctor_sandbox::workspace::Command;
+
+/// Where the MCP bridge listens, on a sandbox's own loopback.
+pub const BRIDGE_PORT: u16 = 61472;
+/// The variables by which `proctor mcp` finds a server, in a sandbox or in team mode.
+pub const BRIDGE_URL: &str = "PROCTOR_SERVER";
+pub const BRIDGE_TOKEN: &str = "PROCTOR_TOKEN";
+/// `verify` runs the checks, and the attempt's own time limit ends it.
+const TOOL_SECONDS: u32 = 24 * 3600;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Adapter {
@@ -35,6 +45,8 @@ pub struct Assignment<'a> {
     /// How many levels of agents there may be, the worker being the first.
     pub depth: u32,
     pub has_login: bool,
+    /// What the MCP bridge knows this attempt by.
+    pub token: &'a str,
 }
 
 /// Something that a worker reported. None of it is trusted.
@@ -105,6 +117,8 @@ impl Adapter {
         let brief = assignment.brief;
         command.env.extend([
             ("PROCTOR_GOAL".into(), brief.goal.clone()),
+            (BRIDGE_URL.into(), bridge_url()),
+            (BRIDGE_TOKEN.into(), assignment.token.into()),
             ("PROCTOR_ROLE".into(), brief.role.name.into()),
             ("PROCTOR_ATTEMPT".into(), brief.attempt.to_string()),
         ]);
@@ -125,6 +139,10 @@ impl Adapter {
         };
         activities.unwrap_or_else(|| vec![Activity::Output(line.to_owned())])
     }
+}
+
+fn bridge_url() -> String {
+    format!("http://127.0.0.1:{BRIDGE_PORT}/mcp")
 }
 
 /// A field as text: a string as it is, anything else as JSON.

@@ -1,8 +1,16 @@
-//! The gRPC interface: it translates to the engine and back, and decides nothing.
+//! The interfaces: gRPC and its JSON form for the user, and MCP for agents. They translate to the
+//! engine and back, and decide nothing.
 
 mod convert;
 mod grpc;
+mod guard;
+pub mod mcp;
+mod port;
+mod server;
 mod socket;
 
-pub use grpc::serve;
+pub use convert::without_blanks;
+pub use guard::is_loopback;
+pub use port::Port;
+pub use server::{Listeners, serve};
 pub use socket::{Client, Socket};

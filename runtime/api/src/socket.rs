@@ -1,20 +1,29 @@
-//! The supervisor's unix socket. Only its owner can enter the directory that it is in.
+//! The supervisor's unix sockets. Only their owner can enter the directory that they are in.
 
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use hyper_util::rt::TokioIo;
-use proctor_engine::Busy;
+use proctor_proto::MESSAGE_LIMIT;
+use proctor_proto::v1::board_service_client::BoardServiceClient;
 use proctor_proto::v1::supervisor_service_client::SupervisorServiceClient;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use proctor_proto::v1::token_service_client::TokenServiceClient;
 use tokio::net::{UnixListener, UnixStream};
-use tonic::transport::server::Connected;
 use tonic::transport::{Channel, Endpoint};
 
-pub type Client = SupervisorServiceClient<Channel>;
+use crate::{Listeners, Port};
+
+const CONTROL: &str = "supervisor.sock";
+const AGENTS: &str = "agents.sock";
+
+/// All three services, on one connection.
+#[derive(Debug, Clone)]
+pub struct Client {
+    pub rpc: SupervisorServiceClient<Channel>,
+    pub board: BoardServiceClient<Channel>,
+    pub tokens: TokenServiceClient<Channel>,
+}
 
 /// A socket's path is limited to 108 bytes, so it is reached through its open directory.
 #[derive(Debug)]
@@ -25,23 +34,34 @@ impl Socket {
         fs_err::File::open(dir).map(Self)
     }
 
-    fn path(&self) -> String {
-        format!("/proc/self/fd/{}/supervisor.sock", self.0.as_raw_fd())
+    fn path(&self, name: &str) -> String {
+        format!("/proc/self/fd/{}/{name}", self.0.as_raw_fd())
     }
 
-    /// Replaces any socket that is there, so the caller must be the only supervisor.
-    pub fn listen(&self) -> io::Result<UnixListener> {
+    /// Replaces any sockets that are there, so the caller must be the only supervisor.
+    pub fn listen(&self, port: Option<Port>) -> io::Result<Listeners> {
         self.remove();
-        UnixListener::bind(self.path())
+        Ok(Listeners {
+            agents: UnixListener::bind(self.path(AGENTS))?,
+            control: UnixListener::bind(self.path(CONTROL))?,
+            port,
+        })
     }
 
     pub fn remove(&self) {
-        let _ = std::fs::remove_file(self.path());
+        for name in [CONTROL, AGENTS] {
+            let _ = std::fs::remove_file(self.path(name));
+        }
+    }
+
+    /// It speaks MCP after a [`Hello`](crate::mcp::Hello).
+    pub fn connect_agent(&self) -> io::Result<std::os::unix::net::UnixStream> {
+        std::os::unix::net::UnixStream::connect(self.path(AGENTS))
     }
 
     /// The client never reconnects: another supervisor would know nothing of this one's callers.
     pub async fn connect(&self) -> io::Result<Client> {
-        let mut stream = Some(TokioIo::new(UnixStream::connect(self.path()).await?));
+        let mut stream = Some(TokioIo::new(UnixStream::connect(self.path(CONTROL)).await?));
         let once = tower::service_fn(move |_| {
             std::future::ready(
                 stream
@@ -51,48 +71,13 @@ impl Socket {
         });
         let channel = Endpoint::from_static("http://localhost")
             .connect_with_connector(once)
-            .await;
-        Ok(Client::new(channel.map_err(io::Error::other)?).max_decoding_message_size(64 << 20))
-    }
-}
-
-/// A client's connection, which keeps the supervisor from being idle.
-#[derive(Debug)]
-pub(crate) struct Connection {
-    pub(crate) stream: UnixStream,
-    pub(crate) _busy: Busy,
-}
-
-impl Connected for Connection {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+            .await
+            .map_err(io::Error::other)?;
+        Ok(Client {
+            rpc: SupervisorServiceClient::new(channel.clone())
+                .max_decoding_message_size(MESSAGE_LIMIT),
+            board: BoardServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX),
+            tokens: TokenServiceClient::new(channel),
+        })
     }
 }

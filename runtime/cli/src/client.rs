@@ -1,5 +1,6 @@
 //! A connection to the supervisor, which is started if none runs.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -8,7 +9,11 @@ use std::time::{Duration, Instant};
 use proctor_api::Client;
 use proctor_engine::Environment;
 use proctor_proto::v1;
+use proctor_proto::v1::board_service_client::BoardServiceClient;
+use proctor_proto::v1::supervisor_service_client::SupervisorServiceClient;
+use proctor_proto::v1::token_service_client::TokenServiceClient;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tonic::transport::Channel;
 
 use crate::commands::serve;
 use crate::failure::{Failure, Result};
@@ -18,7 +23,8 @@ use crate::state_dir::StateDir;
 const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const POLL: Duration = Duration::from_millis(5);
 /// All that a supervisor inherits. Keys come with each request, and are not in its environment.
-const INHERITED: [&str; 5] = [
+const INHERITED: [&str; 6] = [
+    "XDG_STATE_HOME",
     "PATH",
     "HOME",
     "XDG_CONFIG_HOME",
@@ -35,7 +41,9 @@ pub(crate) struct Shell {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Supervisor {
-    pub(crate) rpc: Client,
+    pub(crate) rpc: SupervisorServiceClient<Channel>,
+    pub(crate) board: BoardServiceClient<Channel>,
+    pub(crate) tokens: TokenServiceClient<Channel>,
     pub(crate) caller: Option<v1::Caller>,
 }
 
@@ -53,7 +61,7 @@ impl Shell {
     pub(crate) async fn connect(&self) -> Result<Supervisor> {
         let state = StateDir::of(&self.env)?;
         let started = Instant::now();
-        let (rpc, running) = loop {
+        let (Client { rpc, board, tokens }, running) = loop {
             if let Some(connected) = reach(&state)
                 .await
                 .filter(|(_, running)| !running.is_stopping)
@@ -84,24 +92,32 @@ impl Shell {
                 .hint("`proctor stop` saves its work and ends it; `proctor wait ID` then goes on with each task")
                 .not_started());
         }
-        let mut caller = v1::Caller {
-            cwd: self.cwd.display().to_string(),
-            env: self
-                .env
-                .iter()
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-        };
-        // It may be relative to this shell's directory.
-        caller.env.entry("PROCTOR_HOME".into()).and_modify(|dir| {
-            if !dir.is_empty() {
-                *dir = state.path().display().to_string();
-            }
-        });
         Ok(Supervisor {
             rpc,
-            caller: Some(caller),
+            board,
+            tokens,
+            caller: Some(self.caller(&state)),
         })
+    }
+
+    pub(crate) fn caller(&self, state: &StateDir) -> v1::Caller {
+        let mut env: BTreeMap<_, _> = self
+            .env
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        env.extend(self.home_variable(state));
+        v1::Caller {
+            cwd: self.cwd.display().to_string(),
+            env,
+        }
+    }
+
+    /// It may be relative to this shell's directory. Where it is unset, the configuration is elsewhere.
+    fn home_variable(&self, state: &StateDir) -> Option<(String, String)> {
+        self.env
+            .get("PROCTOR_HOME")
+            .map(|_| ("PROCTOR_HOME".into(), state.path().display().to_string()))
     }
 
     /// Returns false if another supervisor is in the way.
@@ -111,7 +127,7 @@ impl Shell {
             .args(["serve", "--background"])
             .env_clear()
             .envs(self.env.iter().filter(|(name, _)| INHERITED.contains(name)))
-            .env("PROCTOR_HOME", state.path())
+            .envs(self.home_variable(state))
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -143,9 +159,9 @@ impl Shell {
 
 /// Once a supervisor has answered, the open connection keeps it from exiting for idleness.
 pub(crate) async fn reach(state: &StateDir) -> Option<(Client, v1::PingResponse)> {
-    let mut rpc = state.socket().ok()?.connect().await.ok()?;
-    let running = rpc.ping(v1::PingRequest {}).await.ok()?.into_inner();
-    Some((rpc, running))
+    let mut client = state.socket().ok()?.connect().await.ok()?;
+    let running = client.rpc.ping(v1::PingRequest {}).await.ok()?.into_inner();
+    Some((client, running))
 }
 
 impl Supervisor {

@@ -47,6 +47,13 @@ impl Failure {
         }
     }
 
+    /// In one line, for a reader that is no terminal.
+    pub(crate) fn into_text(self) -> String {
+        self.hint
+            .iter()
+            .fold(self.message, |text, hint| format!("{text}; {hint}"))
+    }
+
     pub(crate) fn print(self) -> ExitCode {
         terminal::tell(format_args!(
             "{} {}",

@@ -62,6 +62,24 @@ impl Attendance {
             never = cancelling => never,
         }
     }
+
+    /// For a command that settles something, which may or may not set tasks going.
+    pub(crate) async fn see_settled(
+        &self,
+        supervisor: &Supervisor,
+        settle: impl Future<Output = Result<(Vec<Task>, Option<String>)>>,
+        format: Format,
+    ) -> Result {
+        let start = async {
+            let (tasks, settled) = settle.await?;
+            settled.inspect(|text| terminal::tell(terminal::inert(text)));
+            Ok(tasks)
+        };
+        match self.see_through(supervisor, start).await? {
+            tasks if tasks.is_empty() && format == Format::Text => Ok(ExitCode::SUCCESS),
+            tasks => conclude(&tasks, format),
+        }
+    }
 }
 
 impl Supervisor {
@@ -117,7 +135,11 @@ impl Supervisor {
                     page.entries.iter().for_each(|entry| progress.entry(entry))
                 }
                 Some(Update::Task(task)) if task.state() == State::Running => progress.task(&task),
-                Some(Update::Task(task)) if task.state() != State::Queued => return Ok(*task),
+                Some(Update::Task(task))
+                    if !matches!(task.state(), State::Queued | State::Claimed) =>
+                {
+                    return Ok(*task);
+                }
                 _ => {}
             }
         }
@@ -130,13 +152,14 @@ impl Supervisor {
 pub(crate) fn conclude(tasks: &[Task], format: Format) -> Result {
     match format {
         Format::Json => terminal::print(json::result(tasks))?,
+        Format::Text if tasks.is_empty() => terminal::print("no task is ready")?,
         Format::Text => terminal::print(report::outcome(tasks))?,
     }
     let any = |state| tasks.iter().any(|task| task.state() == state);
     Ok(
         if any(State::Failed) || any(State::Blocked) || any(State::Cancelled) {
             FAILED.into()
-        } else if any(State::Waiting) {
+        } else if any(State::Waiting) || any(State::Open) {
             NEEDS_A_HUMAN.into()
         } else {
             ExitCode::SUCCESS

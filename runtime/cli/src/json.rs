@@ -88,7 +88,7 @@ fn attempt(attempt: &Attempt) -> Value {
     })
 }
 
-fn evidence(evidence: &Evidence) -> Value {
+pub(crate) fn evidence(evidence: &Evidence) -> Value {
     json!({
         "tree": evidence.tree,
         "base": evidence.base,

@@ -1,8 +1,13 @@
-//! The `proctor` command. Every subcommand but `serve` is a gRPC client of the supervisor.
+//! The `proctor` command. `serve` is the supervisor, `mcp` and `hook` reach it as an agent, and the other
+//! subcommands are its gRPC clients.
 
+mod bridge;
+mod cards;
 mod client;
+mod clients;
 mod commands;
 mod failure;
+mod files;
 mod follow;
 mod json;
 mod progress;

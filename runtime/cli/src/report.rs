@@ -1,7 +1,9 @@
 //! A task in words: what changed, what was run, what it cost, and what to do next.
 
 use console::{StyledObject, style};
-use proctor_proto::v1::{Attempt, Evidence, Patch, Spend, State, Strength, Task, Verdict};
+use proctor_proto::v1::{
+    Attempt, Evidence, Patch, Question, Spend, State, Strength, Task, Verdict,
+};
 
 use crate::json;
 use crate::terminal::{inert, plural};
@@ -14,13 +16,13 @@ const OUTPUT_LINES: usize = 20;
 const CHANGE_LINES: usize = 40;
 
 /// Labelled rows under a heading.
-struct Block(String);
+pub(crate) struct Block(pub(crate) String);
 
 /// Among many tasks, those that are done share one block for each branch.
 pub(crate) fn outcome(tasks: &[Task]) -> String {
     let (mut done, rest): (Vec<_>, Vec<_>) = tasks
         .iter()
-        .partition(|task| tasks.len() > 1 && task.state() == State::Done);
+        .partition(|task| tasks.len() > 1 && task.branch.is_some());
     done.sort_by_key(|task| &task.branch);
     let branch = |tasks: &[&Task]| {
         let mut block = Block(format!(
@@ -102,6 +104,11 @@ pub(crate) fn summary(task: &Task) -> String {
     } else {
         format!(" in {}", duration(task.since_ms.abs_diff(task.created_ms)))
     };
+    if task.attempts.is_empty() && task.budget.is_none() {
+        block.row("owner", &task.worker);
+        block.row("next", &next_steps(task));
+        return block.0;
+    }
     block.row(
         "worker",
         &format!(
@@ -119,7 +126,9 @@ pub(crate) fn summary(task: &Task) -> String {
 pub(crate) fn details(task: &Task) -> String {
     let mut asked = Block("asked for".into());
     asked.row("goal", &task.goal);
-    asked.row("in", &format!("{} at {:.10}", task.checkout, task.base));
+    if !task.checkout.is_empty() {
+        asked.row("in", &format!("{} at {:.10}", task.checkout, task.base));
+    }
     asked.row("on", &format!("{:.0}", json::time(task.created_ms)));
     [summary(task), asked.0]
         .into_iter()
@@ -160,8 +169,38 @@ pub(crate) fn state(task: &Task) -> StyledObject<String> {
         State::Done => state.green(),
         State::Failed | State::Blocked => state.red(),
         State::Waiting | State::Cancelled => state.yellow(),
-        State::Queued | State::Running | State::Unspecified => state,
+        State::Open | State::Claimed | State::Queued | State::Running | State::Unspecified => state,
     }
+}
+
+pub(crate) fn question(
+    Question {
+        id,
+        task,
+        text,
+        is_request,
+    }: &Question,
+) -> String {
+    let about = task
+        .as_ref()
+        .map(|task| format!(" about task {task}"))
+        .unwrap_or_default();
+    let mut block = Block(format!(
+        "\n{} {id}{about}",
+        style(if *is_request { "request" } else { "question" })
+            .bold()
+            .yellow()
+    ));
+    block.row("", text);
+    block.row(
+        "next",
+        &if *is_request {
+            format!("proctor approve {id}\nproctor reject {id} [--note TEXT]")
+        } else {
+            format!("proctor answer {id} TEXT")
+        },
+    );
+    block.0
 }
 
 pub(crate) fn dollars(spend: Spend) -> String {
@@ -270,14 +309,22 @@ fn next_steps(task: &Task) -> String {
         Some("daily_budget_exhausted") => format!(
             "proctor retry {id}, after midnight UTC or with a higher `daily_budget_usd` in config.toml"
         ),
+        Some("question") => format!("proctor answer {id} TEXT"),
+        Some("capability_request") => {
+            format!("proctor approve {id}\nproctor reject {id} [--note TEXT]")
+        }
         Some("interrupted") => format!("proctor wait {id}"),
         _ => format!("proctor retry {id}"),
     };
     let diff = latest_work(task).map(|_| format!("proctor diff {id}"));
     let steps = match task.state() {
-        State::Done if task.landing.is_some() => [None, None],
+        State::Done if task.landing.is_some() || task.attempts.is_empty() => [None, None],
+        State::Open => [Some(format!("proctor run --task {id}")), None],
+        _ if task.budget.is_none() => [Some(format!("proctor task show {id}")), None],
         State::Done => [diff, Some(format!("proctor land {id}"))],
-        State::Queued | State::Running => [Some(format!("proctor wait {id}")), None],
+        State::Claimed | State::Queued | State::Running => {
+            [Some(format!("proctor wait {id}")), None]
+        }
         State::Waiting if task.held => {
             let known = if task
                 .reasons
@@ -324,7 +371,7 @@ fn next_steps(task: &Task) -> String {
 }
 
 impl Block {
-    fn evidence(&mut self, evidence: &Evidence) {
+    pub(crate) fn evidence(&mut self, evidence: &Evidence) {
         let (command, took) = (&evidence.command, duration(evidence.duration_ms));
         let lines: Vec<_> = evidence.output.lines().collect();
         let end: String = lines[lines.len().saturating_sub(OUTPUT_LINES)..]
@@ -409,7 +456,7 @@ impl Block {
     }
 
     /// Adds nothing if `text` is empty.
-    fn row(&mut self, label: &str, text: &str) {
+    pub(crate) fn row(&mut self, label: &str, text: &str) {
         for (index, line) in inert(text).lines().enumerate() {
             let label = style(if index == 0 { label } else { "" }).dim();
             self.0 += format!("\n  {label:<8} {line}").trim_end();

@@ -1,12 +1,23 @@
 //! Writing for people: results to stdout, everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
     Text,
     Json,
+}
+
+impl Format {
+    /// Prints a result in the form that was asked for. Empty text is no line at all.
+    pub(crate) fn print(self, json: serde_json::Value, text: &str) -> io::Result<()> {
+        match self {
+            Self::Json => print(json),
+            Self::Text if text.is_empty() => Ok(()),
+            Self::Text => print(text),
+        }
+    }
 }
 
 pub(crate) fn print(result: impl Display) -> io::Result<()> {
@@ -31,6 +42,15 @@ pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
+    }
+}
+
+/// As it is to a file or a pipe, and made inert for a terminal.
+pub(crate) fn write_untrusted(bytes: &[u8]) -> io::Result<()> {
+    if io::stdout().is_terminal() {
+        write(inert(&String::from_utf8_lossy(bytes)).as_bytes())
+    } else {
+        write(bytes)
     }
 }
 

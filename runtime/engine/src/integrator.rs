@@ -193,7 +193,7 @@ impl Queue {
 
     /// Work that needed a human's approval goes by itself.
     fn push(&mut self, ticket: Ticket) {
-        let alone = ticket.member.context.attempt().approval.is_some();
+        let alone = ticket.member.context.brings_dependencies();
         self.patches.push(ticket, alone);
     }
 
@@ -295,14 +295,21 @@ fn chain(
         let link = if context.base() == head {
             Link::Commit(commit.clone())
         } else {
+            // Its base may be a commit of its own, which adds packages.
+            let fork = if context.task.provided.is_some() {
+                repo.merge_base(&head, commit)?
+            } else {
+                context.base()
+            };
             let merged = match repo.merge(&head, commit)? {
                 // Git follows a rename, which would carry the patch to a file that was never judged.
-                Merge::Clean { tree } => match Vec::from_iter(
-                    &paths(repo, &head, &tree)? - &paths(repo, &context.base(), commit)?,
-                ) {
-                    strays if strays.is_empty() => Ok(tree),
-                    strays => Err(strays),
-                },
+                Merge::Clean { tree } => {
+                    match Vec::from_iter(&paths(repo, &head, &tree)? - &paths(repo, &fork, commit)?)
+                    {
+                        strays if strays.is_empty() => Ok(tree),
+                        strays => Err(strays),
+                    }
+                }
                 Merge::Conflict { paths, .. } => {
                     Err(paths.iter().map(ToString::to_string).collect())
                 }
@@ -355,7 +362,7 @@ async fn verify(
         .chain(unseen.map(|(_, member)| member))
         .collect();
     // Only a patch that was approved may bring its dependencies with it.
-    let trusted = if members[0].context.attempt().approval.is_some() {
+    let trusted = if members[0].context.brings_dependencies() {
         head
     } else {
         start

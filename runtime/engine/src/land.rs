@@ -6,7 +6,7 @@ use std::sync::Arc;
 use proctor_kernel::{Checks, Evidence, Landing, ObjectId, Phase, Spec, Task};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Merge, Oid, Repo};
-use proctor_store::Kind;
+use proctor_store::{Kind, Selection};
 use proctor_verifier::{VerifiedPatch, some_of};
 use tokio_util::sync::CancellationToken;
 
@@ -176,7 +176,7 @@ async fn verify(
         store.known_failures(&spec.repository).await?,
         BTreeSet::new(),
     );
-    for id in spec.run.ids() {
+    for id in store.select(Selection::Of(spec.run)).await? {
         let done = store
             .task(id)
             .await?

@@ -4,6 +4,7 @@
 
 mod activity;
 mod attempt;
+mod board;
 mod config;
 mod doctor;
 mod intake;
@@ -24,6 +25,10 @@ mod worker;
 use std::path::PathBuf;
 
 pub use activity::{Activity, Busy};
+pub use board::{
+    Arrival, Details, Dossier, Import, Imported, Message, Outcome, Posted, Subject, Verdict,
+    Visitor,
+};
 pub use config::parse_duration;
 pub use doctor::{Finding, Health};
 pub use intake::{BudgetRequest, Request};
@@ -32,8 +37,10 @@ pub use problem::{Problem, ProblemKind};
 use proctor_kernel::ObjectId;
 pub use proctor_sandbox::Environment;
 pub use proctor_sandbox::confine::{Launcher, serve_if_launcher, withhold_inherited_descriptors};
+pub use proctor_sandbox::git;
 use proctor_sandbox::git::Oid;
 pub use proctor_sandbox::workspace::{Freed, remove_tree};
+pub use proctor_workers::{BRIDGE_TOKEN, BRIDGE_URL, http};
 pub use retention::{Collected, Sweep};
 pub use service::{Engine, Since, Spending, Update};
 
@@ -42,6 +49,16 @@ pub use service::{Engine, Since, Spending, Update};
 pub struct Caller {
     pub cwd: PathBuf,
     pub env: Environment,
+}
+
+impl Caller {
+    /// For a request that brings no shell of its own.
+    pub fn this_process() -> Self {
+        Self {
+            cwd: std::env::current_dir().unwrap_or_else(|_| "/".into()),
+            env: Environment::current(),
+        }
+    }
 }
 
 fn oid(id: &ObjectId) -> Oid {

@@ -16,6 +16,7 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
             AttemptEvent::Checked(evidence) if evidence.verdict == Verdict::Passed => {
                 "the checks passed".into()
             }
+            AttemptEvent::Asked(Some(question)) => first_line(&question.message),
             AttemptEvent::Approved(_) => "approved".into(),
             AttemptEvent::Failed(reason) => match reason.code {
                 Code::Cancelled
@@ -23,6 +24,10 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
                 | Code::BudgetExhausted
                 | Code::DailyBudgetExhausted
                 | Code::Crashed
+                | Code::Installing
+                | Code::Question
+                | Code::CapabilityRequest
+                | Code::Blocked
                 | Code::KeyRejected
                 | Code::Outranked => return None,
                 Code::RateLimited | Code::LoginRenewed => {

@@ -24,7 +24,9 @@ impl Payer {
         user: &Config,
         caller: &Environment,
     ) -> Result<Self, Problem> {
-        let adapter = worker::adapter(&worker.program);
+        let Some(adapter) = worker::adapter(&worker.program) else {
+            return Ok(Self::Keys(Vec::new()));
+        };
         let agent = worker::AGENTS
             .into_iter()
             .find(|(_, agent, _)| *agent == worker.program);
@@ -75,10 +77,10 @@ impl Payer {
 
 /// Those whose keys the worker would use.
 pub(crate) fn providers(worker: &Worker) -> impl Iterator<Item = Provider> {
-    let own = worker::adapter(&worker.program).provider();
-    Provider::ALL
-        .into_iter()
-        .filter(move |&provider| !worker.subscription && own.is_none_or(|own| own == provider))
+    let own = worker::adapter(&worker.program).map(|adapter| adapter.provider());
+    Provider::ALL.into_iter().filter(move |&provider| {
+        !worker.subscription && own.is_some_and(|own| own.is_none_or(|own| own == provider))
+    })
 }
 
 fn handle(provider: Provider, user: &Config) -> Option<&Handle> {

@@ -1,6 +1,7 @@
 //! Why a request was not carried out, in words for the person who made it.
 
 use proctor_kernel::Refusal;
+use proctor_kernel::board::{Denial, Ground};
 use proctor_sandbox::{confine, git, workspace};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -19,6 +20,10 @@ pub enum ProblemKind {
     NotFound,
     /// A sound request that the state of the task or the checkout rules out.
     Refused,
+    /// It is not for this caller to do.
+    Forbidden,
+    /// Somebody else was quicker.
+    Conflict,
     Internal,
 }
 
@@ -99,7 +104,25 @@ impl From<Refusal> for Problem {
 
 impl From<proctor_store::Error> for Problem {
     fn from(error: proctor_store::Error) -> Self {
-        Self::internal(error)
+        match error {
+            proctor_store::Error::Denied(denial) => denial.into(),
+            error => Self::internal(error),
+        }
+    }
+}
+
+impl From<Denial> for Problem {
+    fn from(Denial { ground, message }: Denial) -> Self {
+        Self::new(
+            match ground {
+                Ground::Invalid => ProblemKind::Invalid,
+                Ground::Unknown => ProblemKind::NotFound,
+                Ground::Forbidden => ProblemKind::Forbidden,
+                Ground::Conflict => ProblemKind::Conflict,
+                Ground::Refused => ProblemKind::Refused,
+            },
+            message,
+        )
     }
 }
 

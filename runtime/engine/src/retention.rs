@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use proctor_kernel::board::Actor;
 use proctor_kernel::{Phase, Task, TaskId};
 use proctor_sandbox::git::{self, Oid, Repo};
 use proctor_sandbox::workspace::{Freed, Retention};
@@ -55,16 +56,8 @@ impl Engine {
             .await
     }
 
-    /// At most once a day, and only in a supervisor that has run something, since nothing else grows.
+    /// At most once a day.
     pub(crate) async fn collect_if_due(&self) -> Result<(), Problem> {
-        let Some(configured) = *self
-            .site
-            .retention
-            .lock()
-            .expect("nothing panics under this lock")
-        else {
-            return Ok(());
-        };
         let marker = fs_err::OpenOptions::new()
             .create(true)
             .append(true)
@@ -75,7 +68,8 @@ impl Engine {
             .elapsed()
             .is_ok_and(|age| age > DAY)
         {
-            self.sweep(Sweep::default(), configured, Environment::current())
+            let env = Environment::current();
+            self.sweep(Sweep::default(), Config::of_user(&env)?.retention, env)
                 .await?;
             marker.set_modified(SystemTime::now())?;
         }
@@ -144,16 +138,22 @@ impl Engine {
             .peekable();
         while ids.peek().is_some() {
             let (mut page, mut count) = (BTreeMap::<PathBuf, Vec<Task>>::new(), 0);
-            for id in ids.by_ref() {
+            while let Some(id) = ids.next() {
                 let Some(task) = store.task(id).await? else {
                     continue;
                 };
-                let ends_run = task.spec.run.ids().last() == Some(id);
+                let run = task.spec.run;
                 page.entry(task.spec.repository.clone())
                     .or_default()
                     .push(task);
                 count += 1;
-                if ends_run && count >= PAGE {
+                if count >= PAGE
+                    && let Some(&next) = ids.peek()
+                    && store
+                        .task(next)
+                        .await?
+                        .is_none_or(|next| next.spec.run != run)
+                {
                     break;
                 }
             }
@@ -171,7 +171,13 @@ impl Engine {
                     for (id, number) in unsaved.into_iter().filter(|(id, _)| gone.contains(id)) {
                         attempt::discard_workspace(&self.site.depot, id, number);
                     }
-                    store.forget(gone).await?;
+                    store
+                        .write(move |tables| {
+                            gone.into_iter()
+                                .filter_map(|id| tables.card(id).transpose())
+                                .try_for_each(|card| tables.purge(&card?, &Actor::Supervisor))
+                        })
+                        .await?;
                 }
             }
         }

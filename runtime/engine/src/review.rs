@@ -2,10 +2,14 @@
 //! those that it has released too.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use proctor_kernel::{Code, Command, Reason, Task, TaskId};
+use proctor_kernel::board::{Change, State};
+use proctor_kernel::{Code, Command, Reason, Spec, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Repo;
+
+use proctor_store::Selection;
 
 use crate::recovery::Shell;
 use crate::session::Session;
@@ -31,10 +35,12 @@ impl Engine {
     /// Resumes those of the tasks that a stop or a crash has interrupted.
     pub async fn resume_interrupted(&self, ids: &[TaskId], caller: Caller) -> Result<(), Problem> {
         for &id in ids {
-            self.task(id).await?;
+            self.overview(id).await?;
         }
         for &id in ids {
-            let task = self.task(id).await?;
+            let Some(task) = self.site.store.task(id).await? else {
+                continue;
+            };
             if task.waits_for(Code::Interrupted)
                 && let Err(problem) = self.resume(id, BudgetRequest::default(), caller.clone()).await
                 // It goes on waiting, unless another caller has been quicker.
@@ -83,6 +89,16 @@ impl Engine {
 
     /// Returns at once. The task is cancelled when its work has been saved.
     pub async fn cancel(&self, id: TaskId) -> Result<Vec<Task>, Problem> {
+        let (card, _) = self.overview(id).await?;
+        if matches!(card.state, State::Open | State::Claimed)
+            || (card.state == State::Blocked && card.owner.is_some())
+        {
+            let user = self.visit_as_user(Caller::this_process()).await;
+            return self
+                .change_card(&user, id, Change::Cancel)
+                .await
+                .map(|_| Vec::new());
+        }
         self.release(
             &self.task(id).await?,
             Command::Halt(Reason::new(Code::Cancelled, "cancelled by the user")),
@@ -132,22 +148,9 @@ impl Engine {
         // Asked first, so that a refusal does not wait for a survey of the machine.
         drop(task.decide(command.clone(), task.since)?);
         let is_halt = matches!(command, Command::Halt(_));
-        let (mut commands, mut specs) = (vec![(task.id, command)], vec![task.spec.clone()]);
-        for id in task
-            .spec
-            .run
-            .ids()
-            .filter(|id| *id != task.id && !task.is_active())
-        {
-            let other = self.task(id).await?;
-            let resume = Command::Resume(other.spec.limits.budget);
-            let is_tied = other.waits_for(Code::PrerequisiteWaiting)
-                || (caller.is_some() && other.waits_for(Code::Interrupted));
-            if is_tied && other.decide(resume.clone(), other.since).is_ok() {
-                commands.push((id, resume));
-                specs.push(other.spec);
-            }
-        }
+        let (commands, specs) = self
+            .with_those_tied(task, command, caller.is_some())
+            .await?;
         if is_halt {
             return self.halt(commands).await;
         }
@@ -162,6 +165,42 @@ impl Engine {
             Shell::check_keys(&stored, session)?;
         }
         self.decide(commands, session).await
+    }
+
+    /// The same, for a caller whose session is open already.
+    pub(crate) async fn release_with(
+        &self,
+        task: &Task,
+        command: Command,
+        session: Option<Arc<Session>>,
+    ) -> Result<Vec<Task>, Problem> {
+        self.decide(self.with_those_tied(task, command, false).await?.0, session)
+            .await
+    }
+
+    async fn with_those_tied(
+        &self,
+        task: &Task,
+        command: Command,
+        resumes_interrupted: bool,
+    ) -> Result<(Vec<(TaskId, Command)>, Vec<Spec>), Problem> {
+        let (mut commands, mut specs) = (vec![(task.id, command)], vec![task.spec.clone()]);
+        let others = if task.is_active() {
+            Vec::new()
+        } else {
+            self.site.store.select(Selection::Of(task.spec.run)).await?
+        };
+        for id in others.into_iter().filter(|id| *id != task.id) {
+            let other = self.task(id).await?;
+            let resume = Command::Resume(other.spec.limits.budget);
+            let is_tied = other.waits_for(Code::PrerequisiteWaiting)
+                || (resumes_interrupted && other.waits_for(Code::Interrupted));
+            if is_tied && other.decide(resume.clone(), other.since).is_ok() {
+                commands.push((id, resume));
+                specs.push(other.spec);
+            }
+        }
+        Ok((commands, specs))
     }
 }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 use jiff::Timestamp;
-use proctor_kernel::{Charge, Command, Integration, Money, Phase, Spend, Task, TaskId};
+use proctor_kernel::board::{Card, State};
+use proctor_kernel::{Charge, Command, Integration, Money, Phase, Spec, Spend, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Launcher;
 use proctor_sandbox::git::Repo;
 
-use proctor_store::{Cursor, Entry, Selection, Transcripts};
+use proctor_store::{Cursor, Entry, Transcripts};
 use ractor::{Actor, ActorRef};
 use tokio_util::sync::CancellationToken;
 
@@ -39,7 +40,7 @@ pub enum Since {
 #[derive(Debug, Clone)]
 pub enum Update {
     Entries(Vec<Entry>),
-    Task(Box<Task>),
+    Task(Box<(Card, Option<Task>)>),
 }
 
 #[derive(Debug, Clone)]
@@ -80,28 +81,42 @@ impl Engine {
 
     /// Stores the request's tasks and sets them going.
     pub async fn submit(&self, request: Request, caller: Caller) -> Result<Vec<Task>, Problem> {
+        let (mut batch, mut needs) = (Vec::new(), Vec::new());
+        if request.ready || !request.tasks.is_empty() {
+            request.check_flags()?;
+            batch = self
+                .batch(
+                    &self.visit_as_user(caller.clone()).await,
+                    request.tasks.clone(),
+                )
+                .await?;
+            if batch.is_empty() {
+                return Ok(Vec::new());
+            }
+            needs = self
+                .results_before(batch.iter().map(|(card, _)| card.id).collect())
+                .await?;
+        }
         let site = self.site.clone();
         let (admitted, backend) = tokio::join!(
-            blocking(move || intake::admit(&site, request, &caller)),
+            blocking(move || intake::admit(&site, request, (batch, needs), &caller)),
             self.site.depot.backend()
         );
         let ((specs, session), _) = (admitted?, backend?);
+        self.set_going(specs, session).await
+    }
+
+    pub(crate) async fn set_going(
+        &self,
+        specs: Vec<(TaskId, Spec)>,
+        session: Arc<Session>,
+    ) -> Result<Vec<Task>, Problem> {
         self.ask(|reply| Message::Create(specs, session, reply))
             .await
     }
 
     pub async fn task(&self, id: TaskId) -> Result<Task, Problem> {
         stored(&self.site.store, id).await
-    }
-
-    /// The newest tasks, oldest first: those of the caller's repository, if they are in one.
-    pub async fn list(&self, caller: Option<Caller>, limit: u32) -> Result<Vec<TaskId>, Problem> {
-        let repository = repository_of(caller).await;
-        Ok(self
-            .site
-            .store
-            .select(Selection::Newest { repository, limit })
-            .await?)
     }
 
     /// What the last `days` days have cost: in the caller's repository, if they are in one, unless `everywhere`.
@@ -127,13 +142,13 @@ impl Engine {
     /// The transcript, and the task whenever it changes. The last item is always the task: at rest,
     /// or without `wait`, as it is once the transcript so far has been read.
     pub async fn follow(
-        &self,
+        self: &Arc<Self>,
         id: TaskId,
         since: Since,
         wait: bool,
     ) -> Result<impl Stream<Item = Result<Update, Problem>> + use<>, Problem> {
-        self.task(id).await?;
-        let (store, transcript) = (self.site.store.clone(), self.transcripts.of(id)?);
+        self.overview(id).await?;
+        let (engine, transcript) = (self.clone(), self.transcripts.of(id)?);
         let mut cursor = if since == Since::Now {
             transcript.end()
         } else {
@@ -143,7 +158,7 @@ impl Engine {
             let (mut changes, mut shown) = (transcript.changes(), None);
             loop {
                 let revision = Some(*changes.borrow_and_update());
-                let task = if revision == shown { None } else { Some(stored(&store, id).await?) };
+                let task = if revision == shown { None } else { Some(engine.overview(id).await?) };
                 shown = revision;
                 let end = transcript.end();
                 while cursor < end {
@@ -154,10 +169,16 @@ impl Engine {
                     yield Update::Entries(entries);
                 }
                 if let Some(task) = task {
-                    let is_last = !wait || !task.is_active();
+                    let state = task.0.state;
                     yield Update::Task(task.into());
-                    if is_last {
-                        break;
+                    match state {
+                        State::Queued | State::Running if wait => {}
+                        State::Claimed if wait => {
+                            engine.outlast(id, |state| state == State::Claimed).await?;
+                            shown = None;
+                            continue;
+                        }
+                        _ => break,
                     }
                 }
                 changes.changed().await.map_err(Problem::internal)?;
@@ -254,6 +275,9 @@ impl Engine {
         if let Err(problem) = self.collect_if_due().await {
             tracing::warn!("cannot collect old state: {problem}");
         }
+        if let Err(error) = self.site.store.update_search().await {
+            tracing::warn!("{error}");
+        }
         let depot = self.site.depot.clone();
         if let Err(error) = blocking(move || depot.tidy()).await {
             tracing::warn!("{error}");
@@ -273,6 +297,10 @@ impl Engine {
     /// Returns only if the supervisor can no longer record what happens.
     pub async fn failed(&self) {
         let _ = self.supervisor.wait(None).await;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.site.stopping.is_cancelled()
     }
 
     pub fn has_failed(&self) -> bool {

@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use proctor_kernel::{Checks, Code, Limits, Reason, Spec, TaskId};
+use proctor_kernel::{Checks, Code, Evidence, Limits, Reason, Spec, TaskId};
 use proctor_sandbox::confine::Caps;
 use proctor_sandbox::git::{Oid, Repo};
 use proctor_sandbox::host::{Access, Host};
 use proctor_sandbox::workspace::{Project, Recipe, Snapshot};
 use proctor_sandbox::{Environment, blocking};
 use proctor_store::Kind;
-use proctor_verifier::{Lab, Slots, setup_inputs};
+use proctor_verifier::{Candidate, Lab, Reuse, Slots, setup_inputs};
 use proctor_workers::gateway::{Amount, Prices, Purse};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
@@ -57,7 +57,7 @@ impl Session {
         workers.dedup();
         let scripts = workers
             .iter()
-            .filter_map(|worker| worker::adapter(&worker.program).script());
+            .filter_map(|worker| worker::adapter(&worker.program)?.script());
         let access = Access {
             shared: user
                 .sandbox
@@ -82,10 +82,7 @@ impl Session {
                     .for_each(|account| account.hide_from(&mut host.redactor));
             }
         }
-        *site
-            .retention
-            .lock()
-            .expect("nothing panics under this lock") = Some(user.retention);
+
         Arc::new(Self {
             host: host.into(),
             shell: Shell::of(caller, &workers, &user).stored(),
@@ -218,6 +215,36 @@ impl Session {
             on_stage: Arc::new(move |text| say(Kind::Stage, text)),
             on_line: Arc::new(move |line| hear(Kind::Check, line)),
         })
+    }
+
+    /// Judges work for its author's own eyes. The hidden tests stay out of it, or they could be guessed.
+    pub(crate) async fn rehearse(
+        self: &Arc<Self>,
+        spec: &Spec,
+        base: Oid,
+        commit: Oid,
+    ) -> Result<Evidence, Problem> {
+        let spec = Spec {
+            checks: Checks {
+                hidden: None,
+                ..spec.checks.clone()
+            },
+            ..spec.clone()
+        };
+        let lab = self
+            .lab(&spec, &base, &self.site.stopping, Arc::new(|_, _| {}))
+            .await
+            .map_err(|reason| Problem::refused(reason.message))?;
+        let known_failures = self.site.store.known_failures(&spec.repository).await?;
+        let candidate = Candidate {
+            commit,
+            base,
+            owns: spec.owns,
+            known_failures,
+            is_approved: false,
+            reuse: Reuse::Earlier,
+        };
+        Ok(lab.judge(candidate).await?.evidence)
     }
 
     fn revised_setup(

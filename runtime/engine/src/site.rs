@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Problem;
 use crate::attempt::amount;
-use crate::config::{REPOSITORY_FILE, Retention};
+use crate::board::Board;
+use crate::config::REPOSITORY_FILE;
 
 /// How much of a command's output goes into a reason.
 const QUOTED_LINES: usize = 12;
@@ -38,8 +39,8 @@ pub(crate) struct Site {
     /// Stops the attempts of each active task, without the database.
     pub(crate) brakes: Mutex<HashMap<TaskId, CancellationToken>>,
     pub(crate) stopping: CancellationToken,
-    /// The latest caller's. The supervisor has no configuration of its own.
-    pub(crate) retention: Mutex<Option<Retention>>,
+    pub(crate) board: Board,
+    pub(crate) last_seq_at_start: u64,
     last_id: AtomicU32,
     /// Snapshots that served, but are worth building anew when there is time.
     stale: Mutex<Vec<(Arc<Project>, Oid)>>,
@@ -60,7 +61,8 @@ impl Site {
             trouble: watch::Sender::default(),
             brakes: Mutex::default(),
             stopping: CancellationToken::new(),
-            retention: Mutex::default(),
+            board: Board::new(),
+            last_seq_at_start: store.read(|tables| tables.last_seq()).await?,
             last_id: store.last_id().await?.0.into(),
             stale: Mutex::default(),
             store,
@@ -70,6 +72,13 @@ impl Site {
     /// Returns the first of `count` new ids.
     pub(crate) fn reserve_ids(&self, count: u32) -> TaskId {
         TaskId(self.last_id.fetch_add(count, Ordering::Relaxed) + 1)
+    }
+
+    /// `wanted`, unless it has been passed or is absurdly far ahead, and else the next.
+    pub(crate) fn reserve_id_near(&self, wanted: TaskId) -> TaskId {
+        let is_free = wanted.0 < u32::MAX / 4
+            && self.last_id.fetch_max(wanted.0, Ordering::Relaxed) < wanted.0;
+        if is_free { wanted } else { self.reserve_ids(1) }
     }
 
     /// A snapshot for a commit of the user's. If one has to be built, `say` hears how that goes.

@@ -37,7 +37,8 @@ pub(crate) struct Supervisor {
 }
 
 pub(crate) enum Message {
-    Create(Vec<Spec>, Arc<Session>, Reply),
+    /// A task that the supervisor has had before is assigned anew.
+    Create(Vec<(TaskId, Spec)>, Arc<Session>, Reply),
     /// The first command may be refused; the others are followed if they can be. A session comes
     /// with those that set tasks going.
     Decide(Vec<(TaskId, Command)>, Option<Arc<Session>>, Option<Reply>),
@@ -85,12 +86,7 @@ impl Actor for Supervisor {
     ) -> Result<(), ActorProcessingErr> {
         let (decisions, session, reply) = match message {
             Message::Create(specs, session, reply) => {
-                let create = |(id, spec)| Task::create(id, spec, Timestamp::now());
-                (
-                    Ok(specs[0].run.ids().zip(specs).map(create).collect()),
-                    Some(session),
-                    Some(reply),
-                )
+                (self.create(specs).await, Some(session), Some(reply))
             }
             Message::Decide(commands, session, reply) => {
                 (self.decide(commands, state).await, session, reply)
@@ -129,9 +125,7 @@ impl Actor for Supervisor {
                 let may_fail = session.is_some();
                 match self.commit(&decisions, session.as_deref(), may_fail).await {
                     Err(problem) if may_fail => {
-                        answer(Err(
-                            problem.hint("nothing was started; try again once that has passed")
-                        ));
+                        answer(Err(problem.hint("nothing was started")));
                         return Ok(());
                     }
                     committed => committed?,
@@ -179,6 +173,24 @@ impl Actor for Supervisor {
 }
 
 impl Supervisor {
+    async fn create(&self, specs: Vec<(TaskId, Spec)>) -> Result<Vec<Decision>, Problem> {
+        let ids: Vec<_> = specs.iter().map(|(id, _)| *id).collect();
+        let earlier = self
+            .site
+            .store
+            .read(move |tables| {
+                ids.into_iter()
+                    .map(|id| tables.task(id))
+                    .collect::<Result<Vec<_>, _>>()
+            })
+            .await?;
+        let decide = |((id, spec), earlier): ((_, Spec), Option<Task>)| match earlier {
+            Some(task) => Ok(task.decide(Command::Assign(spec.into()), Timestamp::now())?),
+            None => Ok(Task::create(id, spec, Timestamp::now())),
+        };
+        specs.into_iter().zip(earlier).map(decide).collect()
+    }
+
     async fn decide(
         &self,
         commands: Vec<(TaskId, Command)>,
@@ -333,7 +345,11 @@ impl Supervisor {
     async fn admission(&self, id: TaskId, state: &mut State) -> Result<Option<Command>, Problem> {
         let mut prerequisites = Vec::new();
         for &before in &state.active[&id].awaited {
-            prerequisites.push(self.current(before, state).await?);
+            // One that the user has purged had ended, and nothing open depended on it.
+            match self.current(before, state).await {
+                Err(problem) if problem.kind == ProblemKind::NotFound => {}
+                task => prerequisites.push(task?),
+            }
         }
         prerequisites.retain(|task| !matches!(task.phase, Phase::Done { .. }));
         state.active.entry(id).and_modify(|active| {

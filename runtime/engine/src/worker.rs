@@ -14,12 +14,14 @@ pub(crate) const AGENTS: [(&str, Program, &str); 2] = [
     ("codex", Program::Codex, "@openai/codex"),
 ];
 
-pub(crate) fn adapter(program: &Program) -> Adapter {
-    match program {
+/// Work that is handed in needs none.
+pub(crate) fn adapter(program: &Program) -> Option<Adapter> {
+    Some(match program {
+        Program::Submitted(_) => return None,
         Program::Claude => Adapter::Claude,
         Program::Codex => Adapter::Codex,
         Program::Command(script) => Adapter::Command(script.clone()),
-    }
+    })
 }
 
 /// The worker with this name, else the first agent that is installed and has a key.

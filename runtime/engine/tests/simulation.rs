@@ -105,7 +105,7 @@ fn spec(number: u32, rng: &mut Rng) -> Spec {
         name: None,
         run: Run {
             first: TaskId(1),
-            size: TASKS,
+
             jobs: 3,
         },
         after: (1..number)
@@ -134,6 +134,7 @@ fn spec(number: u32, rng: &mut Rng) -> Spec {
             task_time: Duration::MAX,
             silence: Duration::MAX,
             agents: 200,
+            messages: 0,
             depth: 1,
             memory: 0,
             processes: 0,

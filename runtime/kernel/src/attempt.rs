@@ -28,6 +28,8 @@ pub struct Attempt {
     /// How long the worker ran, less any pauses.
     pub worked: Duration,
     pub paused_until: Option<Timestamp>,
+    /// What it has asked the human, until that is answered.
+    pub question: Option<Reason>,
     /// The worker's own last words. They are recorded, and decide nothing.
     pub claim: Option<String>,
     pub evidence: Option<Evidence>,
@@ -96,6 +98,7 @@ impl Attempt {
             AttemptEvent::Stepped(step) => self.step = step,
             AttemptEvent::Based(base) => self.base = Some(base),
             AttemptEvent::Spent(charge) => self.spend = self.spend + charge.spend,
+            AttemptEvent::Asked(question) => self.question = question,
             AttemptEvent::Paused(until) => self.paused_until = Some(until),
             AttemptEvent::Checkpointed(patch) => self.checkpoint = Some(patch),
             AttemptEvent::Integrating(integration) => self.integrating = Some(integration),

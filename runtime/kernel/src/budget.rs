@@ -75,6 +75,14 @@ impl std::ops::Add for Spend {
 }
 
 impl Budget {
+    /// The total that leaves this much once `spend` is gone.
+    pub fn after(self, spend: Spend) -> Self {
+        Self {
+            usd: Money(self.usd.0.saturating_add(spend.usd.0)),
+            tokens: self.tokens.saturating_add(spend.tokens),
+        }
+    }
+
     pub fn less(self, spend: Spend) -> Self {
         Self {
             usd: Money(self.usd.0.saturating_sub(spend.usd.0)),

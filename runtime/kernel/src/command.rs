@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Budget, Charge, Evidence, Integration, Landing, ObjectId, Patch, Reason, Step, TaskId,
+    Budget, Charge, Evidence, Integration, Landing, ObjectId, Patch, Reason, Spec, Step, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,10 +28,30 @@ pub enum Command {
         note: Option<String>,
     },
     Landed(Landing),
+    /// Hand a task that has ended without success to other workers, or take in new work for it.
+    Assign(Box<Spec>),
+    /// No question of its agents is open any more.
+    Answered,
+    Grant(Grant),
+}
+
+/// Something that policy or the human has allowed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    Host(String),
+    Owns(String),
+    Package(String),
+    /// The new total, which may be lower by what a subtask has got.
+    Budget(Budget),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Report {
+    /// It has asked the human something, or no longer needs to know.
+    Asked(Option<Reason>),
+    /// The packages that were granted are installed in this commit, or could not be.
+    Provided(Option<ObjectId>),
     /// The worker is about to start, on top of this commit.
     Based(ObjectId),
     Spent(Charge),

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::reason::Consequence;
 use crate::{
-    Approval, Attempt, AttemptEvent, Budget, Code, Command, Effect, Event, Evidence, Phase, Reason,
-    Refusal, Report, Spec, Step, Task, TaskId,
+    Approval, Attempt, AttemptEvent, Budget, Code, Command, Effect, Event, Evidence, Grant, Phase,
+    Program, Reason, Refusal, Report, Spec, Step, Task, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,6 +47,12 @@ impl Task {
             (Command::Reject { note }, _) => {
                 decision.reject(self.held().ok_or(Refusal::NothingHeld(self.id))?, note)
             }
+            (Command::Assign(spec), Phase::Failed(_) | Phase::Blocked(_) | Phase::Cancelled(_)) => {
+                decision.record(Event::Assigned(spec));
+                decision.record(Event::Entered(Phase::Queued));
+            }
+            (Command::Answered, _) if !self.has_ended() => decision.answered(),
+            (Command::Grant(grant), _) if !self.has_ended() => decision.grant(grant),
             (Command::Landed(landing), Phase::Done { .. }) => {
                 decision.record(Event::Landed(landing.into()))
             }
@@ -99,6 +105,10 @@ impl Decision {
             .filter(|reason| stops(reason, attempt));
         match (attempt.step.ok_or(Refusal::Stale)?, report) {
             (Step::Implement, Report::Based(base)) => self.note(number, AttemptEvent::Based(base)),
+            (Step::Implement, Report::Asked(question)) => {
+                self.note(number, AttemptEvent::Asked(question))
+            }
+            (Step::Implement, Report::Provided(commit)) => self.record(Event::Provided(commit)),
             (Step::Implement, Report::Paused(until)) => {
                 self.note(number, AttemptEvent::Paused(until))
             }
@@ -131,7 +141,11 @@ impl Decision {
                         worked,
                     },
                 );
-                match halting.or(failure).or(emptiness) {
+                match halting
+                    .or(attempt.question.clone())
+                    .or(failure)
+                    .or(emptiness)
+                {
                     Some(reason) => self.fail(number, reason),
                     None => self.start(number, Step::Verify),
                 }
@@ -209,7 +223,7 @@ impl Decision {
         }
         let used: BTreeSet<_> = self
             .task
-            .attempts
+            .current()
             .iter()
             .filter(|attempt| attempt.needs_repair())
             .map(|attempt| attempt.round)
@@ -257,7 +271,7 @@ impl Decision {
 
     fn resume(&mut self, budget: Budget) -> Result<(), Refusal> {
         if budget != self.task.spec.limits.budget {
-            self.record(Event::BudgetChanged(budget));
+            self.record(Event::Granted(Grant::Budget(budget)));
         }
         if let Some(reason) = self
             .out_of_budget()
@@ -267,6 +281,27 @@ impl Decision {
         }
         self.record(Event::Entered(Phase::Queued));
         Ok(())
+    }
+
+    fn answered(&mut self) {
+        for number in self.numbers(|attempt| attempt.question.is_some()) {
+            self.note(number, AttemptEvent::Asked(None));
+        }
+        if self.task.waits_for(Code::Question) || self.task.waits_for(Code::CapabilityRequest) {
+            self.record(Event::Entered(Phase::Queued));
+        }
+    }
+
+    fn grant(&mut self, grant: Grant) {
+        if matches!(grant, Grant::Package(_))
+            && self.task.attempts_at(Step::Implement).next().is_some()
+        {
+            self.halt(Reason::new(
+                Code::Installing,
+                "a package is to be installed",
+            ));
+        }
+        self.record(Event::Granted(grant));
     }
 
     fn approve(&mut self, held: &Attempt, commit: &str) -> Result<(), Refusal> {
@@ -290,7 +325,11 @@ impl Decision {
     }
 
     fn reject(&mut self, held: &Attempt, note: Option<String>) {
-        let goes_on = note.is_some();
+        let goes_on = note.is_some()
+            && !matches!(
+                self.task.spec.workers[held.worker].program,
+                Program::Submitted(_)
+            );
         let reason = Reason::new(
             Code::Rejected,
             note.map_or("rejected by the user".into(), |note| {
@@ -314,7 +353,7 @@ impl Decision {
         self.record(Event::Entered(
             match (reason.code, reason.code.consequence()) {
                 (Code::Cancelled, _) => Phase::Cancelled(reason),
-                (Code::PrerequisiteFailed, _) => Phase::Blocked(reason),
+                (Code::Blocked | Code::PrerequisiteFailed, _) => Phase::Blocked(reason),
                 (_, Consequence::Resume) => Phase::Queued,
                 (_, Consequence::Wait) => Phase::Waiting(vec![reason]),
                 _ => Phase::Failed(reason),
@@ -331,9 +370,9 @@ impl Decision {
         let (round, parent, workers) = match self.task.leader() {
             Some(leader) => (leader.round + 1, Some(leader.number), vec![leader.worker]),
             None => (
-                1,
+                self.task.attempts.last().map_or(1, |last| last.round + 1),
                 None,
-                (0..spec.workers.len())
+                (self.task.earlier.1..spec.workers.len())
                     .cycle()
                     .take(spec.limits.best_of.min(spec.limits.agents) as usize)
                     .collect(),
@@ -364,7 +403,7 @@ impl Decision {
         let message = if self.task.time_left().is_zero() {
             let time = jiff::SignedDuration::try_from(limits.task_time).unwrap_or_default();
             format!("its workers have run for {time:#} in all (`limits.task_time`)")
-        } else if self.task.attempts.len() >= limits.agents as usize {
+        } else if self.task.current().len() >= limits.agents as usize {
             format!("it has started {} agents (`limits.agents`)", limits.agents)
         } else {
             return None;

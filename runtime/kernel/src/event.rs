@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Budget, Charge, Evidence, Integration, Landing, ObjectId, Patch, Phase, Reason, Spec,
+    Approval, Charge, Evidence, Grant, Integration, Landing, ObjectId, Patch, Phase, Reason, Spec,
     Step,
 };
 
@@ -21,8 +21,10 @@ pub enum Event {
     },
     /// To the attempt with this number.
     Attempt(u32, AttemptEvent),
+    Assigned(Box<Spec>),
+    Granted(Grant),
+    Provided(Option<ObjectId>),
     HaltRequested(Reason),
-    BudgetChanged(Budget),
     Entered(Phase),
     Landed(Box<Landing>),
 }
@@ -34,6 +36,7 @@ pub enum AttemptEvent {
     Based(ObjectId),
     Spent(Charge),
     Paused(Timestamp),
+    Asked(Option<Reason>),
     Checkpointed(Patch),
     WorkSaved {
         patch: Option<Patch>,

@@ -32,6 +32,16 @@ pub enum Verdict {
     Failed(Reason),
 }
 
+impl Verdict {
+    pub fn reasons(&self) -> &[Reason] {
+        match self {
+            Self::Passed => &[],
+            Self::Held(reasons) => reasons,
+            Self::Failed(reason) => std::slice::from_ref(reason),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tests {
     pub passed: u64,

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Counts up from 1, over all of a user's repositories.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Counts up from 1, over all of a user's repositories. It is read from a number or from text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct TaskId(pub u32);
 
 /// A commit or a tree, in full.
@@ -24,6 +24,23 @@ impl FromStr for TaskId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.trim_start_matches('#').parse().map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TaskId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "that is not a task's number")]
+        enum Written {
+            Number(u32),
+            Text(String),
+        }
+        match Written::deserialize(deserializer)? {
+            Written::Number(id) => Ok(Self(id)),
+            Written::Text(text) => text.trim().parse().map_err(|_| {
+                serde::de::Error::custom(format!("`{text:.40}` is not a task's number"))
+            }),
+        }
     }
 }
 

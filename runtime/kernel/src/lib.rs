@@ -5,6 +5,7 @@
 //! is under way, so the same decisions serve after a crash.
 
 mod attempt;
+pub mod board;
 mod budget;
 mod command;
 mod decision;
@@ -20,7 +21,7 @@ mod task;
 
 pub use attempt::{Approval, Attempt, FileChange, Integration, Patch, Step};
 pub use budget::{Budget, Charge, Money, Spend};
-pub use command::{Command, Effect, Refusal, Report};
+pub use command::{Command, Effect, Grant, Refusal, Report};
 pub use decision::Decision;
 pub use event::{AttemptEvent, Event};
 pub use evidence::{Canary, Evidence, Hidden, Strength, Tests, Verdict};

@@ -49,10 +49,15 @@ pub enum Code {
     RateLimited,
     /// The agent's login was renewed outside its sandbox.
     LoginRenewed,
+    /// The worker is stopped, so that a package can be installed for it.
+    Installing,
     /// The supervisor died, and the next one goes on.
     Crashed,
 
     PrerequisiteWaiting,
+    /// An agent has asked something that only the human can answer.
+    Question,
+    CapabilityRequest,
     /// The branch that the work goes on is checked out.
     BranchUnavailable,
     BudgetExhausted,
@@ -65,6 +70,8 @@ pub enum Code {
     SetupFailed,
     /// Git, the disk or the sandbox failed.
     EnvironmentError,
+    /// The agent says that it cannot be done.
+    Blocked,
     PrerequisiteFailed,
     /// Another candidate won the race.
     Outranked,
@@ -132,14 +139,19 @@ impl Code {
             | Self::TestsMissing
             | Self::OldFailures
             | Self::ApprovalRequired => Consequence::Hold,
-            Self::RateLimited | Self::LoginRenewed | Self::Crashed => Consequence::Resume,
-            Self::PrerequisiteWaiting
+            Self::Installing | Self::RateLimited | Self::LoginRenewed | Self::Crashed => {
+                Consequence::Resume
+            }
+            Self::Question
+            | Self::CapabilityRequest
+            | Self::PrerequisiteWaiting
             | Self::BranchUnavailable
             | Self::BudgetExhausted
             | Self::DailyBudgetExhausted
             | Self::KeyRejected
             | Self::Interrupted => Consequence::Wait,
-            Self::TaskLimit
+            Self::Blocked
+            | Self::TaskLimit
             | Self::SetupFailed
             | Self::EnvironmentError
             | Self::PrerequisiteFailed

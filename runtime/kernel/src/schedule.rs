@@ -40,7 +40,8 @@ impl Task {
         for other in active {
             let is_running = other.phase == Phase::Running;
             // A task keeps its files between attempts.
-            let has_begun = is_running || (self.attempts.is_empty() && !other.attempts.is_empty());
+            let has_begun =
+                is_running || (self.current().is_empty() && !other.current().is_empty());
             // Tasks that came back together would only conflict with each other again.
             let is_rival = is_running && self.has_come_back() && other.has_come_back();
             let shares_branch = spec.target.is_some()
@@ -54,7 +55,7 @@ impl Task {
                 agents += other.attempts_at(Step::Implement).count() as u32;
             }
         }
-        let wanted = if self.attempts.is_empty() {
+        let wanted = if self.current().is_empty() {
             spec.limits.best_of
         } else {
             1
@@ -63,7 +64,7 @@ impl Task {
     }
 
     fn has_come_back(&self) -> bool {
-        self.attempts.iter().any(Attempt::was_returned)
+        self.current().iter().any(Attempt::was_returned)
     }
 
     fn label(&self) -> String {

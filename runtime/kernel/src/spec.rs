@@ -37,20 +37,16 @@ pub struct Spec {
     pub cold: bool,
 }
 
-/// The tasks that were asked for together. Their ids follow each other.
+/// The tasks that were asked for together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub first: TaskId,
-    pub size: u32,
+
     /// How many of its agents may work at once.
     pub jobs: u32,
 }
 
 impl Run {
-    pub fn ids(self) -> impl Iterator<Item = TaskId> {
-        (self.first.0..self.first.0 + self.size).map(TaskId)
-    }
-
     /// The name of a branch for all of its tasks.
     pub fn branch_name(self, title: &str) -> String {
         branch_name(self.first, title)
@@ -72,6 +68,8 @@ pub enum Program {
     Claude,
     Codex,
     Command(String),
+    /// An agent that a person runs, which has handed in this commit.
+    Submitted(ObjectId),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +105,8 @@ pub struct Limits {
     pub silence: Duration,
     /// How many workers it may start in all, whatever became of them.
     pub agents: u32,
+    /// How often one attempt may write to the board.
+    pub messages: u32,
     /// How many levels of agents there may be.
     pub depth: u32,
     /// These four are for each sandbox. Sizes are in bytes.

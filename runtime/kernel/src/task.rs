@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Code, Event, Evidence, Integration, ObjectId, Reason, Spec, Spend, Step, TaskId,
+    Attempt, Code, Event, Evidence, Grant, Integration, ObjectId, Reason, Spec, Spend, Step,
+    TaskId, Worker,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +18,14 @@ pub struct Task {
     pub attempts: Vec<Attempt>,
     /// Why its attempts have been told to stop.
     pub halting: Option<Reason>,
+    /// How many of its attempts and workers belong to earlier assignments.
+    pub earlier: (usize, usize),
+    /// Hosts that its workers have been granted.
+    pub hosts: Vec<String>,
+    /// Packages that have been granted and are not installed yet.
+    pub packages: Vec<String>,
+    /// The commit, on the base, that adds the packages that are.
+    pub provided: Option<ObjectId>,
     pub landed: Option<Landing>,
     pub created: Timestamp,
     /// When it entered its phase.
@@ -33,7 +42,7 @@ pub enum Phase {
     Waiting(Vec<Reason>),
     Done(Integration),
     Failed(Reason),
-    /// A prerequisite will never be done.
+    /// Its agent gave up, or a prerequisite will never be done.
     Blocked(Reason),
     Cancelled(Reason),
 }
@@ -79,6 +88,10 @@ impl Task {
             phase: Phase::Queued,
             attempts: Vec::new(),
             halting: None,
+            earlier: (0, 0),
+            hosts: Vec::new(),
+            packages: Vec::new(),
+            provided: None,
             landed: None,
             created: now,
             since: now,
@@ -126,7 +139,20 @@ impl Task {
                 }
             }
             Event::HaltRequested(reason) => self.halting = Some(reason),
-            Event::BudgetChanged(budget) => self.spec.limits.budget = budget,
+            Event::Assigned(mut spec) => {
+                self.earlier = (self.attempts.len(), self.spec.workers.len());
+                spec.workers.splice(..0, self.spec.workers.clone());
+                spec.limits.budget = spec.limits.budget.after(self.spend());
+                (self.spec, self.provided) = (*spec, None);
+            }
+            Event::Granted(Grant::Budget(budget)) => self.spec.limits.budget = budget,
+            Event::Granted(Grant::Host(host)) => self.hosts.push(host),
+            Event::Granted(Grant::Package(package)) => self.packages.push(package),
+            Event::Granted(Grant::Owns(_)) if self.spec.owns.is_empty() => {}
+            Event::Granted(Grant::Owns(glob)) => self.spec.owns.push(glob),
+            Event::Provided(commit) => {
+                (self.packages, self.provided) = (Vec::new(), commit.or(self.provided.take()))
+            }
             Event::Entered(phase) => (self.phase, self.halting, self.since) = (phase, None, at),
             Event::Landed(landing) => self.landed = Some(*landing),
         }
@@ -135,6 +161,28 @@ impl Task {
     /// Whether it will change without a human's help.
     pub fn is_active(&self) -> bool {
         matches!(self.phase, Phase::Queued | Phase::Running)
+    }
+
+    /// What a worker that is still running waits to hear from the human.
+    pub fn question(&self) -> Option<&Reason> {
+        self.attempts_at(Step::Implement)
+            .find_map(|attempt| attempt.question.as_ref())
+            .filter(|_| self.halting.is_none())
+    }
+
+    pub fn reasons(&self) -> &[Reason] {
+        self.question()
+            .map_or(self.phase.reasons(), std::slice::from_ref)
+    }
+
+    /// The attempts since it was last assigned.
+    pub fn current(&self) -> &[Attempt] {
+        &self.attempts[self.earlier.0..]
+    }
+
+    /// The workers that it is assigned to now.
+    pub fn workers(&self) -> &[Worker] {
+        &self.spec.workers[self.earlier.1..]
     }
 
     pub fn waits_for(&self, code: Code) -> bool {
@@ -155,7 +203,7 @@ impl Task {
 
     /// The attempts of the latest round.
     pub(crate) fn round(&self) -> impl Iterator<Item = &Attempt> {
-        let round = self.attempts.last().map(|attempt| attempt.round);
+        let round = self.current().last().map(|attempt| attempt.round);
         self.attempts
             .iter()
             .filter(move |attempt| Some(attempt.round) == round)
@@ -188,7 +236,7 @@ impl Task {
 
     /// How long its workers may still run. Those that race each other count once.
     pub fn time_left(&self) -> Duration {
-        let rounds = self.attempts.chunk_by(|a, b| a.round == b.round);
+        let rounds = self.current().chunk_by(|a, b| a.round == b.round);
         let worked = rounds.filter_map(|round| round.iter().map(|attempt| attempt.worked).max());
         worked.fold(self.spec.limits.task_time, Duration::saturating_sub)
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::{Result, Store};
+use crate::{Result, Store, Tables};
 
 impl Store {
     pub async fn known_failures(&self, repository: &Path) -> Result<BTreeSet<String>> {
         let repository = repository.display().to_string();
-        self.read(move |connection| {
+        self.read(move |Tables(connection)| {
             let mut query = connection
                 .prepare_cached("SELECT test FROM known_failures WHERE repository = ?")?;
             query
@@ -30,13 +30,13 @@ impl Store {
         } else {
             "DELETE FROM known_failures WHERE repository = ? AND test = ?"
         };
-        let write = move |connection: &rusqlite::Connection| {
+        let write = move |Tables(connection): Tables<'_>| {
             let mut statement = connection.prepare_cached(sql)?;
             tests
                 .iter()
                 .try_for_each(|test| statement.execute([&repository, test]).map(drop))?;
             Ok(())
         };
-        self.writer.write(write).await
+        self.write(write).await
     }
 }

@@ -1,14 +1,25 @@
-//! What Proctor remembers: each task's events in SQLite, and its transcript in a file.
+//! What Proctor remembers: the board and each task's events in SQLite, and transcripts in files.
 
+mod access;
+mod artifacts;
+mod cards;
+mod database;
+mod journal;
 mod known;
 mod log;
+mod search;
 mod spend;
 mod transcript;
 mod writer;
 
 use std::sync::Arc;
 
-pub use log::{Selection, Store};
+pub use access::{Precedent, Token};
+pub use artifacts::Artifact;
+pub use database::{Store, Tables};
+pub use journal::Reading;
+pub use log::Selection;
+pub use search::Filter;
 pub use transcript::{Cursor, Entry, Kind, Transcript, Transcripts};
 
 /// Cloneable, since one failed commit fails every write in its batch.
@@ -16,6 +27,8 @@ pub use transcript::{Cursor, Entry, Kind, Transcript, Transcripts};
 pub enum Error {
     #[error("the database was written by a newer Proctor; upgrade this one")]
     TooNew,
+    #[error(transparent)]
+    Denied(#[from] proctor_kernel::board::Denial),
     #[error("cannot use the database: {0}")]
     Database(Arc<dyn std::error::Error + Send + Sync>),
 }

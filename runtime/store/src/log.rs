@@ -1,238 +1,167 @@
-//! The event log: opening it, and reading tasks back from it.
+//! The events of the tasks that the supervisor has had.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use proctor_kernel::{AttemptEvent, Decision, Event, Task, TaskId};
-use rusqlite::{Connection, params};
-use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
+use proctor_kernel::board::{Actor, Card, Entry, MessageKind, SUPERVISOR, State};
+use proctor_kernel::{AttemptEvent, Decision, Event, Run, Task, TaskId};
+use rusqlite::params;
 
-use crate::writer::Writer;
-use crate::{Error, Result};
-
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
+use crate::database::{from_json, id, to_json};
+use crate::{Error, Result, Store, Tables};
 
 /// The version of the JSON in which an event is stored.
 const EVENT_VERSION: u32 = 1;
 
-#[derive(Debug, Clone)]
-pub struct Store {
-    pub(crate) writer: Writer,
-    reader: Arc<Mutex<Connection>>,
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub enum Selection {
     /// Those that are queued or running.
     Active,
     Waiting,
-    /// The tasks of the runs that had ended altogether by then.
-    EndedBy(Timestamp),
     /// Those that have not ended.
     Open,
-    /// The newest tasks, of one repository or of all.
-    Newest {
-        repository: Option<PathBuf>,
-        limit: u32,
-    },
+    Of(Run),
+    /// The tasks of the runs that had ended altogether by then, and that nothing on the board refers to.
+    EndedBy(Timestamp),
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut connection = Connection::open(path)?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
-        Migrations::from_slice(MIGRATIONS)
-            .to_latest(&mut connection)
-            .map_err(|error| match error {
-                rusqlite_migration::Error::MigrationDefinition(
-                    MigrationDefinitionError::DatabaseTooFarAhead,
-                ) => Error::TooNew,
-                error => Error::from_any(error),
-            })?;
-        let reader = Arc::new(Mutex::new(Connection::open(path)?));
-        Ok(Self {
-            writer: Writer::start(connection),
-            reader,
-        })
-    }
-
-    /// Returns once the events of all the decisions are on disk, or of none. `shell` comes
-    /// with those that set tasks going.
+    /// Returns once the events of all the decisions are on disk, or of none. `shell` comes with
+    /// those that set tasks going.
     pub async fn commit(&self, decisions: &[Decision], shell: Option<Arc<str>>) -> Result<()> {
         let decisions = decisions.to_vec();
-        self.writer
-            .write(move |connection| {
-                decisions
-                    .iter()
-                    .try_for_each(|decision| append(connection, decision, shell.as_deref()))
-            })
-            .await
+        self.write(move |tables| {
+            decisions
+                .iter()
+                .try_for_each(|decision| tables.append(decision, shell.as_deref()))
+        })
+        .await
     }
 
     /// What was stored with a task that has not ended.
     pub async fn shell(&self, id: TaskId) -> Result<Option<String>> {
-        self.read(move |connection| {
-            Ok(
-                connection.query_one("SELECT shell FROM tasks WHERE id = ?", [id.0], |row| {
-                    row.get(0)
-                })?,
-            )
-        })
-        .await
+        let sql = "SELECT shell FROM supervised WHERE id = ? AND shell IS NOT NULL";
+        self.read(move |tables| tables.first(sql, [id.0], |row| Ok(row.get(0)?)))
+            .await
     }
 
     /// The highest id that any task has ever had.
     pub async fn last_id(&self) -> Result<TaskId> {
-        let sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'tasks'";
-        self.read(move |connection| Ok(TaskId(connection.query_one(sql, [], |row| row.get(0))?)))
-            .await
-    }
-
-    pub async fn forget(&self, ids: Vec<TaskId>) -> Result<()> {
-        self.writer
-            .write(move |connection| {
-                for sql in [
-                    "DELETE FROM events WHERE task = ?",
-                    "DELETE FROM tasks WHERE id = ?",
-                ] {
-                    let mut delete = connection.prepare_cached(sql)?;
-                    ids.iter()
-                        .try_for_each(|id| delete.execute([id.0]).map(drop))?;
-                }
-                Ok(())
-            })
+        let sql = "SELECT seq FROM sqlite_sequence WHERE name = 'tasks'";
+        self.read(move |tables| Ok(tables.first(sql, [], id)?.unwrap_or_default()))
             .await
     }
 
     pub async fn task(&self, id: TaskId) -> Result<Option<Task>> {
-        self.read(move |connection| {
-            let mut query = connection
-                .prepare_cached("SELECT at, event FROM events WHERE task = ? ORDER BY seq")?;
-            let events = query.query_and_then([id.0], |row| {
-                let at = row.get::<_, String>(0)?.parse().map_err(Error::from_any)?;
-                Ok((
-                    at,
-                    serde_json::from_str(&row.get::<_, String>(1)?).map_err(Error::from_any)?,
-                ))
-            })?;
-            Ok(Task::replay(id, events.collect::<Result<Vec<_>>>()?))
-        })
-        .await
+        self.read(move |tables| tables.task(id)).await
     }
 
-    /// Oldest first.
+    /// In the order of their ids.
     pub async fn select(&self, selection: Selection) -> Result<Vec<TaskId>> {
-        self.read(move |connection| {
-            let ids = |sql, values: &[&dyn rusqlite::ToSql]| {
-                connection
-                    .prepare_cached(sql)?
-                    .query_map(values, |row| row.get(0).map(TaskId))?
-                    .collect::<rusqlite::Result<Vec<_>>>()
-            };
+        self.read(move |tables| {
             let mut ids = match selection {
-                Selection::Active => ids(
-                    "SELECT id FROM tasks WHERE state IN ('queued', 'running')",
-                    params![],
-                ),
-                Selection::Waiting => ids(
-                    "SELECT id FROM tasks WHERE shell IS NOT NULL AND state = 'waiting'",
-                    params![],
-                ),
-                Selection::Open => ids("SELECT id FROM tasks WHERE ended IS NULL", params![]),
-                Selection::EndedBy(time) => ids(
-                    "SELECT id FROM tasks
-                     WHERE run NOT IN (SELECT run FROM tasks WHERE ended IS NULL OR ended > ?)",
-                    params![time.as_second()],
-                ),
-                Selection::Newest {
-                    repository: None,
-                    limit,
-                } => ids(
-                    "SELECT id FROM tasks ORDER BY id DESC LIMIT ?",
-                    params![limit],
-                ),
-                Selection::Newest {
-                    repository: Some(repository),
-                    limit,
-                } => ids(
-                    "SELECT id FROM tasks WHERE repository = ? ORDER BY id DESC LIMIT ?",
-                    params![repository.to_string_lossy(), limit],
-                ),
+                Selection::Active => tables.all("SELECT id FROM supervised WHERE ended IS NULL AND phase != 'waiting'", [], id),
+                Selection::Waiting => tables.all("SELECT id FROM supervised WHERE ended IS NULL AND phase = 'waiting'", [], id),
+                Selection::Open => tables.all("SELECT id FROM supervised WHERE ended IS NULL", [], id),
+                Selection::Of(run) => tables.all("SELECT id FROM supervised WHERE run = ?", [run.first.0], id),
+                Selection::EndedBy(time) => tables.all(
+                    "WITH filed AS (SELECT id, parent FROM tasks WHERE card ->> 'is_filed')
+                     SELECT id FROM supervised WHERE run NOT IN (
+                         SELECT run FROM supervised
+                         WHERE ended IS NULL OR ended > ?
+                            OR id IN (SELECT id FROM filed UNION SELECT parent FROM filed)
+                            OR id IN (SELECT prerequisite FROM prerequisites JOIN filed ON task = id))",
+                    [time.as_second()], id),
             }?;
             ids.sort();
             Ok(ids)
-        })
-        .await
+        }).await
+    }
+}
+
+impl Tables<'_> {
+    pub fn task(self, id: TaskId) -> Result<Option<Task>> {
+        let events = self.all(
+            "SELECT at, event FROM events WHERE task = ? ORDER BY seq",
+            [id.0],
+            |row| {
+                Ok((
+                    row.get::<_, String>(0)?.parse().map_err(Error::from_any)?,
+                    from_json(row, 1)?,
+                ))
+            },
+        )?;
+        Ok(Task::replay(id, events))
     }
 
-    pub(crate) async fn read<T: Send + 'static>(
-        &self,
-        query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let reader = self.reader.clone();
-        let read = move || {
-            query(
-                &reader
-                    .lock()
-                    .unwrap_or_else(std::sync::PoisonError::into_inner),
+    fn append(
+        self,
+        Decision {
+            task, events, at, ..
+        }: &Decision,
+        shell: Option<&str>,
+    ) -> Result<()> {
+        let is_new = events
+            .iter()
+            .any(|event| matches!(event, Event::Created(_) | Event::Assigned(_)));
+        let shows = |event: &Event| {
+            matches!(
+                event,
+                Event::Entered(_) | Event::Granted(_) | Event::Attempt(_, AttemptEvent::Asked(_))
             )
         };
-        tokio::task::spawn_blocking(read)
-            .await
-            .map_err(Error::from_any)?
-    }
-}
-
-fn append(
-    connection: &Connection,
-    Decision {
-        task, events, at, ..
-    }: &Decision,
-    shell: Option<&str>,
-) -> Result<()> {
-    let mut index = connection.prepare_cached(
-        "INSERT INTO tasks (id, repository, run, state, ended, shell)
-         VALUES (?1, ?2, ?3, ?4, ?5, iif(?7, ?6, NULL))
-         ON CONFLICT (id) DO UPDATE SET state = ?4, ended = ?5, shell = iif(?7, coalesce(?6, shell), NULL)
-         WHERE state != ?4 OR ?6 IS NOT NULL")?;
-    index.execute(params![
-        task.id.0,
-        task.spec.repository.to_string_lossy(),
-        task.spec.run.first.0,
-        task.phase.state(),
-        task.has_ended().then(|| task.since.as_second()),
-        shell,
-        !task.has_ended()
-    ])?;
-    let mut append = connection
-        .prepare_cached("INSERT INTO events (task, at, version, event) VALUES (?, ?, ?, ?)")?;
-    for event in events {
-        if let Event::Attempt(_, AttemptEvent::Spent(charge)) = event {
-            crate::spend::add(connection, &task.spec.repository, *at, charge)?;
+        if is_new || events.iter().any(shows) {
+            self.show_on_card(task, is_new)?;
         }
-        let event = serde_json::to_string(event).map_err(Error::from_any)?;
-        append.execute(params![task.id.0, at.to_string(), EVENT_VERSION, event])?;
+        self.execute(
+            "INSERT INTO supervised VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO UPDATE SET run = ?2, phase = ?3, ended = ?4, shell = iif(?4 IS NULL, coalesce(?5, shell), NULL)
+             WHERE phase != ?3 OR ?5 IS NOT NULL",
+            params![task.id.0, task.spec.run.first.0, task.phase.state(), task.has_ended().then(|| task.since.as_second()), shell],
+        )?;
+        for event in events {
+            if let Event::Attempt(_, AttemptEvent::Spent(charge)) = event {
+                crate::spend::add(self.0, &task.spec.repository, *at, charge)?;
+            }
+            self.execute(
+                "INSERT INTO events (task, at, version, event) VALUES (?, ?, ?, ?)",
+                params![task.id.0, at.to_string(), EVENT_VERSION, to_json(event)?],
+            )?;
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_database_from_a_newer_proctor_is_refused_untouched() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("proctor.db");
-        drop(Store::open(&path).unwrap());
-        let newer = Connection::open(&path).unwrap();
-        newer.pragma_update(None, "user_version", 99).unwrap();
-
-        assert!(matches!(Store::open(&path), Err(Error::TooNew)));
-        assert_eq!(
-            newer.pragma_query_value(None, "user_version", |row| row.get(0)),
-            Ok(99)
-        );
+    /// An agent that has handed work in hears the verdict.
+    fn show_on_card(self, task: &Task, is_new: bool) -> Result<()> {
+        let before = self.card(task.id)?;
+        let mut card = before.clone().unwrap_or_else(|| Card::of(task));
+        if is_new && before.is_some() {
+            card.hand_over(task)?;
+        }
+        card.follow(task);
+        let reasons: Vec<_> = card.reasons.iter().map(|reason| &*reason.message).collect();
+        let kind = match &before {
+            None => "created".into(),
+            Some(before) if before.state == card.state => "updated".into(),
+            Some(_) if card.state == State::Claimed => "returned".into(),
+            Some(_) => card.state.to_string(),
+        };
+        let body = reasons.join("\n");
+        if card.owner.is_some() && !task.is_active() {
+            self.record(&Entry {
+                repository: card.repository.clone(),
+                task: Some(card.id),
+                from: SUPERVISOR.into(),
+                to: card.owner.clone(),
+                kind: MessageKind::TestResult.to_string(),
+                body: format!("{kind} {body}").trim_end().into(),
+                ..Entry::default()
+            })?;
+        }
+        if task.has_ended() && card.owner.is_none() {
+            self.withdraw_questions(task.id)?;
+        }
+        self.save(before.as_ref(), card, &Actor::Supervisor, (&kind, body))
+            .map(drop)
     }
 }

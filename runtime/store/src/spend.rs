@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use proctor_kernel::{Charge, Money, Spend};
 use rusqlite::{Connection, params};
 
-use crate::{Result, Store};
+use crate::{Result, Store, Tables};
 
 const SECONDS_IN_A_DAY: i64 = 24 * 3600;
 /// A server may report any count. Sums of counts up to this cannot overflow.
@@ -19,7 +19,7 @@ impl Store {
         repository: Option<PathBuf>,
         days: u32,
     ) -> Result<Vec<(Timestamp, Charge)>> {
-        self.read(move |connection| {
+        self.read(move |Tables(connection)| {
             let mut query = connection.prepare_cached(
                 "SELECT day, role, model, total(tokens), total(nanodollars), max(estimated), max(reported)
                  FROM spend WHERE day > ?1 AND (?2 IS NULL OR repository = ?2)

@@ -2,14 +2,18 @@
 
 #![allow(clippy::unwrap_used, reason = "a harness fails a test by panicking")]
 
+mod agent;
 mod model;
 mod outcome;
+mod port;
 mod protocols;
 mod vendors;
 mod world;
 
+pub use agent::{Agent, call};
 pub use model::{KEY, Model, Reply, Seen};
 pub use outcome::{Outcome, Running};
+pub use port::Port;
 pub use vendors::{FRESH_TOKEN, Vendors};
 pub use world::{World, processes_marked};
 

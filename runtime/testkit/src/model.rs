@@ -32,6 +32,8 @@ pub enum Reply {
     Text(&'static str),
     /// A call of the agent's own shell tool.
     Shell(String),
+    /// A call of any other of its tools. One over MCP is named `mcp__SERVER__TOOL`.
+    Tool(&'static str, Value),
     /// An error that quotes the key.
     Error(u16),
     /// A stream that never gets to its end.

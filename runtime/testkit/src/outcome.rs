@@ -49,6 +49,10 @@ impl Running {
         self
     }
 
+    pub fn heard(&self) -> &str {
+        &self.heard
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

@@ -26,11 +26,14 @@ pub(crate) fn messages(
     id: &str,
     counts: Counts,
 ) -> (Value, Vec<Value>) {
-    let (block, start, delta, stop) = match reply {
-        Reply::Shell(command) => {
-            let call =
-                |input| json!({"type": "tool_use", "id": id, "name": "Bash", "input": input});
-            let input = json!({"command": command});
+    let tool = match reply {
+        Reply::Shell(command) => Some(("Bash", json!({"command": command}))),
+        Reply::Tool(name, input) => Some((*name, input.clone())),
+        _ => None,
+    };
+    let (block, start, delta, stop) = match tool {
+        Some((name, input)) => {
+            let call = |input| json!({"type": "tool_use", "id": id, "name": name, "input": input});
             (
                 call(input.clone()),
                 call(json!({})),
@@ -73,6 +76,9 @@ pub(crate) fn responses(
         }
         Reply::Shell(command) => {
             json!({"type": "function_call", "call_id": id, "name": "exec_command", "arguments": json!({"cmd": command}).to_string()})
+        }
+        Reply::Tool(name, input) => {
+            json!({"type": "custom_tool_call", "call_id": id, "name": "exec", "input": format!("text(await tools.{name}({input}))")})
         }
         _ => {
             json!({"type": "message", "id": id, "role": "assistant", "content": [{"type": "output_text", "text": text(reply)}]})

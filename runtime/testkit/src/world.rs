@@ -100,6 +100,10 @@ impl World {
         self.env.insert(variable.into(), value.to_string());
     }
 
+    pub fn unset(&mut self, variable: &str) {
+        self.env.remove(variable);
+    }
+
     pub fn add_to_path(&mut self, dir: &Path) {
         self.set("PATH", format!("{}:{}", dir.display(), self.env["PATH"]));
     }
@@ -222,7 +226,11 @@ impl World {
             .count()
     }
 
-    fn command(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
+    pub(crate) fn command(
+        &self,
+        program: impl AsRef<std::ffi::OsStr>,
+        arguments: &[&str],
+    ) -> Command {
         let mut command = Command::new(program);
         command
             .args(arguments)
@@ -273,7 +281,8 @@ impl Drop for World {
 
 fn compile(example: &str, kind: &str) -> PathBuf {
     let built = std::env::current_exe().unwrap().with_extension(example);
-    let draft = built.with_extension(format!("{example}-{}", std::process::id()));
+    let scratch = tempfile::tempdir_in(built.parent().unwrap()).unwrap();
+    let draft = scratch.path().join(example);
     let source = format!("{}/examples/{example}.rs", env!("CARGO_MANIFEST_DIR"));
     let rustc = Command::new("rustc")
         .args(["--edition=2024", "--crate-type", kind, &source, "-o"])

@@ -26,6 +26,22 @@ impl Repo {
         Checkout(self)
     }
 
+    /// The tree of `base` with a patch applied, in an index that is kept in `scratch`.
+    pub fn apply(&self, base: &Oid, patch: Vec<u8>, scratch: &Path) -> Result<Oid> {
+        let git = |line| self.git_in(scratch, &scratch.join("index"), line);
+        git("read-tree").args([base.as_str()]).run()?;
+        git("apply --cached --allow-empty --whitespace=nowarn")
+            .input(patch)
+            .run()?;
+        git("write-tree").oid()
+    }
+
+    pub fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Oid> {
+        self.git("merge-base")
+            .args([one.as_str(), other.as_str()])
+            .oid()
+    }
+
     /// Merges in memory, touching no file.
     pub fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
         let merge = self.git("merge-tree --write-tree -z --name-only --no-messages");
@@ -72,6 +88,31 @@ impl Checkout<'_> {
         }
         self.0.git("add --all").env("GIT_INDEX_FILE", &copy).run()?;
         self.0.git("write-tree").env("GIT_INDEX_FILE", &copy).oid()
+    }
+
+    /// All that the work tree has, committed or not, as a change to `base`. What `base` has and HEAD
+    /// lacks is not taken for deleted.
+    pub fn work_on(self, base: &Oid, scratch: &Path) -> Result<Merge> {
+        let (tree, head) = (self.tree_with_uncommitted(scratch)?, Oid::new("HEAD"));
+        if self.0.is_ancestor(base, &head)? {
+            return Ok(Merge::Clean { tree });
+        }
+        self.0
+            .merge(base, &self.0.commit(&tree, &[&head], "Work in progress")?)
+    }
+
+    /// Commits what has changed under `dir`, and leaves whatever else is staged. Returns whether anything had.
+    pub fn commit_only(self, dir: &Path, message: &str) -> Result<bool> {
+        let git = |line| self.0.git(line).env("GIT_LITERAL_PATHSPECS", "1");
+        git("add --all --").args([dir]).run()?;
+        let (is_same, _) = git("diff --cached --quiet --").args([dir]).ask()?;
+        if !is_same {
+            git("commit --quiet --only --file=- --")
+                .args([dir])
+                .input(message)
+                .run()?;
+        }
+        Ok(!is_same)
     }
 
     /// Moves HEAD, the index and the files forward to `target`. If that would overwrite anything

@@ -102,11 +102,7 @@ impl Repo {
         }
     }
 
-    pub(super) fn without_work_tree(
-        root: &Path,
-        common_dir: &Path,
-        caller: &Environment,
-    ) -> Result<Self> {
+    pub fn without_work_tree(root: &Path, common_dir: &Path, caller: &Environment) -> Result<Self> {
         Self::at(
             root.into(),
             common_dir.join("gone"),

@@ -17,7 +17,7 @@ use super::reach::Server;
 use super::{HostPattern, Reach, Registries};
 
 /// Above the range that the kernel hands out, so no program finds it taken by chance.
-const PROXY_PORT: u16 = 61080;
+pub const PROXY_PORT: u16 = 61080;
 const HEAD_LIMIT: u64 = 64 << 10;
 /// Every spelling is set, since a tool's own one beats the general one and any file.
 const PROXY_VARIABLES: &[&str] = &[

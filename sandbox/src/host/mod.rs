@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub(crate) use egress::Egress;
-pub use reach::{HostPattern, Reach, Turnstile};
+pub use egress::PROXY_PORT;
+pub use reach::{Granted, HostPattern, Reach, Turnstile};
 pub(crate) use registries::Registries;
 use view::View;
 
@@ -119,6 +120,11 @@ impl Access {
 }
 
 impl Host {
+    /// What `setup` may reach.
+    pub fn registries(&self) -> Reach {
+        Reach::of_setup(&self.registries)
+    }
+
     #[tracing::instrument(name = "survey_host", skip_all)]
     pub fn survey(caller: &Environment, access: &Access, proctor: &Path) -> Self {
         let registries = Registries::read(caller, access.registry_credentials);

@@ -26,6 +26,29 @@ pub struct Reach {
     /// These may be reached even if they are this machine's own.
     pub hosts: Vec<HostPattern>,
     pub turnstile: Option<Turnstile>,
+    /// With these, there is a proxy even while it leads nowhere.
+    pub granted: Option<Granted>,
+}
+
+/// Hosts that are allowed while the sandbox runs.
+#[derive(Debug, Clone, Default)]
+pub struct Granted(Arc<std::sync::Mutex<Vec<HostPattern>>>);
+
+impl Granted {
+    pub fn add(&self, host: HostPattern) {
+        self.0
+            .lock()
+            .expect("nothing panics under this lock")
+            .push(host);
+    }
+
+    fn any(&self, test: impl Fn(&HostPattern) -> bool) -> bool {
+        self.0
+            .lock()
+            .expect("nothing panics under this lock")
+            .iter()
+            .any(test)
+    }
 }
 
 /// `example.com`, `*.example.com` or `localhost:5432`. Without a port it means 443 and 80.
@@ -66,6 +89,7 @@ impl Reach {
             is_open: true,
             hosts: registries.mirrors.iter().filter_map(server).collect(),
             turnstile: None,
+            granted: None,
         }
     }
 
@@ -79,7 +103,7 @@ impl Reach {
     }
 
     pub(super) fn check_name(&self, server: &Server) -> io::Result<()> {
-        if self.is_open || self.patterns().any(|pattern| pattern.matches(server)) {
+        if self.is_open || self.any(|pattern| pattern.matches(server)) {
             return Ok(());
         }
         Err(denied(format!(
@@ -90,14 +114,16 @@ impl Reach {
 
     /// Only a host that is named in full may turn out to be this machine.
     pub(super) fn names(&self, server: &Server) -> bool {
-        self.patterns()
-            .any(|pattern| pattern.host == server.0 && pattern.matches(server))
+        self.any(|pattern| pattern.host == server.0 && pattern.matches(server))
     }
 
-    fn patterns(&self) -> impl Iterator<Item = &HostPattern> {
-        self.hosts
-            .iter()
-            .chain(self.turnstile.iter().flat_map(|turnstile| &turnstile.hosts))
+    fn any(&self, test: impl Fn(&HostPattern) -> bool) -> bool {
+        let vendors = self.turnstile.iter().flat_map(|turnstile| &turnstile.hosts);
+        self.hosts.iter().chain(vendors).any(&test)
+            || self
+                .granted
+                .as_ref()
+                .is_some_and(|granted| granted.any(&test))
     }
 
     pub(super) fn check_addresses(

@@ -57,10 +57,13 @@ impl Depot {
         if !reach.has_packages() {
             env.extend(OFFLINE.map(|(name, value)| (name.into(), value.into())));
         }
-        let egress = (!reach.is_nowhere()).then(|| Egress::new(&host.registries, reach));
+        if !reach.is_nowhere() {
+            env.extend(Egress::variables());
+        }
+        let egress = (!reach.is_nowhere() || reach.granted.is_some())
+            .then(|| Egress::new(&host.registries, reach));
         if let Some(egress) = &egress {
             ports.extend(egress.ports());
-            env.extend(Egress::variables());
         }
         env.extend(own);
         let disk = Disk::new(place.dir, place.given, caps.disk);

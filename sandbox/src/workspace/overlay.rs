@@ -133,6 +133,16 @@ impl Workspace {
         })
     }
 
+    /// Writes its tree to the repository. Nothing may be running in it.
+    pub fn capture(&self, repo: &Repo) -> Result<Oid> {
+        Ok(Unsaved {
+            dir: self.dir.clone(),
+            scratch: self.depot.scratch.clone(),
+        }
+        .capture(repo, u64::MAX)?
+        .tree)
+    }
+
     /// Where the files are that have been written in it. Their contents and kinds are untrusted.
     pub fn written(&self) -> PathBuf {
         self.dir.join(volume::WORK)

@@ -6,7 +6,7 @@ use std::fmt;
 use bstr::ByteSlice;
 use bytes::Bytes;
 use proctor_sandbox::{Environment, Redactor};
-use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder};
+use reqwest::{Client, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use url::Url;
@@ -107,38 +107,10 @@ impl Accounts {
         self.accounts.get(&provider)
     }
 
-    /// A client with the caller's proxy and certificates, not the supervisor's.
-    pub(super) async fn client(&self) -> Result<&Client, Box<dyn std::error::Error + Send + Sync>> {
-        let build = async || {
-            #[expect(
-                deprecated,
-                reason = "the other provider adds two minutes of C to every build"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            // A redirect would carry the key to another server.
-            let mut client = Client::builder()
-                .no_proxy()
-                .redirect(reqwest::redirect::Policy::none());
-            let setting = |name| self.caller.get_either_case(name);
-            let proxy = |name| setting(name).or(setting("all_proxy"));
-            let proxies = [
-                proxy("http_proxy").map(Proxy::http),
-                proxy("https_proxy").map(Proxy::https),
-            ];
-            for proxy in proxies.into_iter().flatten() {
-                client = client
-                    .proxy(proxy?.no_proxy(setting("no_proxy").and_then(NoProxy::from_string)));
-            }
-            for bundle in ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"]
-                .into_iter()
-                .filter_map(|name| self.caller.get(name))
-            {
-                client =
-                    client.tls_certs_merge(Certificate::from_pem_bundle(&fs_err::read(bundle)?)?);
-            }
-            Ok(client.build()?)
-        };
-        self.client.get_or_try_init(build).await
+    pub(super) async fn client(&self) -> Result<&Client, crate::http::Error> {
+        self.client
+            .get_or_try_init(async || crate::http::client(&self.caller))
+            .await
     }
 }
 

@@ -28,6 +28,8 @@ struct Balance {
     held: Amount,
     /// Once a call is refused its workers are stopped, and a smaller call would only be cut off.
     closed: Option<Exhausted>,
+    /// Stands in for the limit that its attempts began with.
+    limit: Option<Amount>,
 }
 
 /// What all of a user's attempts have spent today, in UTC.
@@ -135,6 +137,22 @@ impl Purse {
         })))
     }
 
+    pub fn set_limit(&self, limit: Amount) {
+        self.lock().limit = Some(limit);
+    }
+
+    /// Lowers `limit` by half of what is free, and returns that half.
+    pub fn halve(&self, limit: Amount) -> Amount {
+        let mut balance = self.lock();
+        let limit = balance.limit.unwrap_or(limit);
+        let half = limit.minus(balance.spent).minus(balance.held).fits(Amount {
+            nanodollars: 2,
+            tokens: 2,
+        });
+        balance.limit = Some(limit.minus(half));
+        half
+    }
+
     fn lock(&self) -> MutexGuard<'_, Balance> {
         self.0.lock().expect("nothing panics under this lock")
     }
@@ -208,6 +226,7 @@ impl Funds {
         let (mut output, mut must_wait) = (demand.wanted, false);
         // The widest first: another attempt is no use to a task that has nothing left.
         for (&(scope, _, limit), balance) in self.purses.iter().zip(&balances).rev() {
+            let limit = balance.limit.unwrap_or(limit);
             let free = limit.minus(balance.spent).minus(balance.held);
             let room = free.minus(demand.prompt).fits(demand.per_output_token);
             let is_paid = free.minus(demand.prompt).plus(demand.prompt) == free;
@@ -270,6 +289,7 @@ impl Funds {
             .zip(self.lock())
             .rev()
             .find_map(|(&(scope, _, limit), balance)| {
+                let limit = balance.limit.unwrap_or(limit);
                 let left = limit.minus(balance.spent);
                 (left.smaller() == 0).then(|| Exhausted {
                     needed: Amount::default(),

@@ -31,7 +31,7 @@ pub use ledger::{Amount, Demand, Exhausted, Funds, Purse, Reservation, Scope, Sh
 pub use meter::{Charge, Meter};
 pub use pause::{AccountId, Pauses};
 pub use prices::{Price, Prices};
-pub use pulse::Pulse;
+pub use pulse::{Hold, Pulse};
 pub use tally::{Statement, Tally};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;

@@ -1,5 +1,5 @@
 //! An attempt's own clock: how long it has worked, and how long it has been silent. Both stand still
-//! while a rate limit holds one of its calls back.
+//! while it waits for a rate limit or for the human.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ struct State {
 }
 
 #[derive(Debug)]
-pub(super) struct Hold<'a>(&'a Pulse);
+pub struct Hold<'a>(&'a Pulse);
 
 impl Default for Pulse {
     fn default() -> Self {
@@ -46,7 +46,7 @@ impl Pulse {
         state.worked - state.last_beat
     }
 
-    pub(super) fn hold(&self) -> Hold<'_> {
+    pub fn hold(&self) -> Hold<'_> {
         self.now().holds += 1;
         Hold(self)
     }

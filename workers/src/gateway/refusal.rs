@@ -34,8 +34,7 @@ pub(super) enum Refusal {
 
 impl Refusal {
     pub(super) fn unreachable(error: &(dyn Error + 'static)) -> Self {
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last();
-        Self::Unreachable(cause.unwrap_or(error).to_string())
+        Self::Unreachable(crate::http::cause(error))
     }
 
     /// In a shape that both providers' clients read. The one for the budget is the only reply that

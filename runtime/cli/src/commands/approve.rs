@@ -1,15 +1,16 @@
 use proctor_proto::v1;
 
 use crate::client::Shell;
-use crate::failure::{Failure, Result};
-use crate::follow::{Attendance, conclude};
+use crate::failure::Result;
+use crate::follow::Attendance;
 use crate::terminal::Format;
 
-/// Let a held patch go on to its branch
+/// Let a held patch go on to its branch, or grant what an agent has asked for
 ///
 /// The approval is for that patch alone, and lasts a day. `proctor show` says why it is held.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Approve {
+    /// A task, or a request such as q12
     id: String,
     /// Approve only if the held patch is this commit
     #[arg(long, value_name = "HASH")]
@@ -17,6 +18,9 @@ pub(crate) struct Approve {
     /// Accept the old failures that it is held for, in later tasks too
     #[arg(long)]
     known: bool,
+    /// Let the task into this stage of the board
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["commit", "known"])]
+    stage: Option<String>,
     #[command(flatten)]
     attendance: Attendance,
 }
@@ -29,21 +33,15 @@ impl Approve {
             id: self.id,
             commit: self.commit.unwrap_or_default(),
             as_known: self.known,
+            stage: self.stage,
         };
         let approve = async {
-            Ok::<_, Failure>(
-                supervisor
-                    .rpc
-                    .clone()
-                    .approve(request)
-                    .await?
-                    .into_inner()
-                    .tasks,
-            )
+            let v1::ApproveResponse { tasks, settled } =
+                supervisor.rpc.clone().approve(request).await?.into_inner();
+            Ok((tasks, settled))
         };
-        conclude(
-            &self.attendance.see_through(&supervisor, approve).await?,
-            format,
-        )
+        self.attendance
+            .see_settled(&supervisor, approve, format)
+            .await
     }
 }

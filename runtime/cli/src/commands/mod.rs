@@ -1,14 +1,18 @@
 //! One file for each subcommand.
 
+mod answer;
 mod approve;
 mod cancel;
 mod demo;
 mod diff;
 mod doctor;
 mod gc;
+mod hook;
+mod install;
 mod known;
 mod land;
 mod logs;
+mod mcp;
 mod reject;
 mod retry;
 mod run;
@@ -16,6 +20,8 @@ pub(crate) mod serve;
 mod show;
 mod status;
 mod stop;
+mod task;
+mod token;
 mod wait;
 
 use crate::client::Shell;
@@ -32,10 +38,18 @@ pub(crate) enum Command {
     Logs(logs::Logs),
     Approve(approve::Approve),
     Reject(reject::Reject),
+    Answer(answer::Answer),
     Known(known::Known),
     Land(land::Land),
     Cancel(cancel::Cancel),
     Retry(retry::Retry),
+    #[command(subcommand)]
+    Task(Box<task::Task>),
+    Mcp(mcp::Mcp),
+    Install(install::Install),
+    #[command(hide = true)]
+    Hook(hook::Hook),
+    Token(token::Token),
     Gc(gc::Gc),
     Serve(serve::Serve),
     Stop(stop::Stop),
@@ -55,6 +69,12 @@ impl Command {
             Self::Logs(command) => command.execute(shell, format).await,
             Self::Approve(command) => command.execute(shell, format).await,
             Self::Reject(command) => command.execute(shell, format).await,
+            Self::Answer(command) => command.execute(shell, format).await,
+            Self::Task(command) => command.execute(shell, format).await,
+            Self::Mcp(command) => command.execute(shell).await,
+            Self::Install(command) => command.execute(shell, format).await,
+            Self::Hook(command) => command.execute(shell).await,
+            Self::Token(command) => command.execute(shell, format).await,
             Self::Known(command) => command.execute(shell, format).await,
             Self::Land(command) => command.execute(shell, format).await,
             Self::Cancel(command) => command.execute(shell, format).await,

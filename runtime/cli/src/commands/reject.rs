@@ -3,13 +3,14 @@ use std::process::ExitCode;
 use proctor_proto::v1;
 
 use crate::client::Shell;
-use crate::failure::{Failure, Result};
-use crate::follow::{Attendance, conclude};
+use crate::failure::Result;
+use crate::follow::Attendance;
 use crate::terminal::Format;
 
-/// Refuse a held patch, keeping it under its ref
+/// Refuse a held patch, keeping it under its ref, or what an agent has asked for
 #[derive(Debug, clap::Args)]
 pub(crate) struct Reject {
+    /// A task, or a request such as q12
     id: String,
     /// Tell the worker why, and give it another attempt
     #[arg(long, value_name = "TEXT")]
@@ -20,27 +21,22 @@ pub(crate) struct Reject {
 
 impl Reject {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
-        let (supervisor, goes_on) = (shell.connect().await?, self.note.is_some());
+        let (supervisor, mut goes_on) = (shell.connect().await?, self.note.is_some());
         let request = v1::RejectRequest {
             caller: supervisor.caller.clone(),
             id: self.id,
             note: self.note,
         };
         let reject = async {
-            Ok::<_, Failure>(
-                supervisor
-                    .rpc
-                    .clone()
-                    .reject(request)
-                    .await?
-                    .into_inner()
-                    .tasks,
-            )
+            let v1::RejectResponse { tasks, settled } =
+                supervisor.rpc.clone().reject(request).await?.into_inner();
+            goes_on |= settled.is_some();
+            Ok((tasks, settled))
         };
-        let code = conclude(
-            &self.attendance.see_through(&supervisor, reject).await?,
-            format,
-        )?;
+        let code = self
+            .attendance
+            .see_settled(&supervisor, reject, format)
+            .await?;
         Ok(if goes_on { code } else { ExitCode::SUCCESS })
     }
 }

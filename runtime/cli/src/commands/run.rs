@@ -13,11 +13,17 @@ const NAMED_PATHS: usize = 3;
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Run {
     /// What to do, as you would tell a colleague
-    #[arg(required_unless_present = "file")]
+    #[arg(required_unless_present_any = ["file", "tasks", "ready"])]
     pub(super) goal: Option<String>,
     /// Many tasks, which land on one branch; the other flags are their defaults
     #[arg(long, value_name = "TASKS.toml")]
     pub(super) file: Option<String>,
+    /// A task from the board
+    #[arg(long = "task", value_name = "ID")]
+    pub(super) tasks: Vec<String>,
+    /// Every task of code on the board that is ready, or will be through the others
+    #[arg(long)]
+    pub(super) ready: bool,
     /// claude, codex, or a name from your configuration [default: the first with a key]
     #[arg(long = "worker", value_name = "NAME")]
     pub(super) workers: Vec<String>,
@@ -101,6 +107,8 @@ impl Run {
             caller: supervisor.caller.clone(),
             goal: self.goal.unwrap_or_default(),
             file: self.file,
+            tasks: self.tasks,
+            ready: self.ready,
             workers: self.workers,
             commands: self.commands,
             model: self.model,

@@ -1,7 +1,10 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
+use proctor_api::{Listeners, Port};
 use proctor_engine::{Engine, Launcher};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -34,6 +37,18 @@ const OPEN_FILES: u64 = 16 << 10;
 pub(crate) struct Serve {
     #[arg(long, hide = true)]
     background: bool,
+    /// Also serve gRPC, JSON and MCP on this address, to holders of a token
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The certificate chain, which any address but loopback needs
+    #[arg(long, value_name = "PEM", requires_all = ["listen", "tls_key"])]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The name of a proxy on this machine that passes requests on
+    #[arg(long, value_name = "NAME", requires = "listen")]
+    allow_host: Vec<String>,
 }
 
 impl Serve {
@@ -79,13 +94,25 @@ impl Serve {
             .map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES)));
         setrlimit(Resource::Nofile, Rlimit { current, ..limit }).map_err(std::io::Error::from)?;
 
-        let socket = state.socket()?;
-        let result = self.supervise(&state, socket.listen()?).await;
+        let (socket, tls) = (
+            state.socket()?,
+            self.tls_cert.as_deref().zip(self.tls_key.as_deref()),
+        );
+        let port = OptionFuture::from(
+            self.listen
+                .as_ref()
+                .map(|address| Port::open(address, tls, self.allow_host.clone())),
+        );
+        let port = port
+            .await
+            .transpose()
+            .map_err(|problem| Failure::from(problem).not_started())?;
+        let result = self.supervise(&state, socket.listen(port)?).await;
         socket.remove();
         result
     }
 
-    async fn supervise(&self, state: &StateDir, listener: tokio::net::UnixListener) -> Result {
+    async fn supervise(&self, state: &StateDir, listeners: Listeners) -> Result {
         let (mut interrupt, mut terminate) = (
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
@@ -95,7 +122,12 @@ impl Serve {
         if !self.background {
             engine.resume_stopped().await?;
         }
-        terminal::tell(format_args!("{READY} in {}", state.path().display()));
+        let url = listeners
+            .port
+            .as_ref()
+            .map(|port| format!(" on {} and", port.url()))
+            .unwrap_or_default();
+        terminal::tell(format_args!("{READY}{url} in {}", state.path().display()));
         if self.background {
             if state
                 .log_file()
@@ -129,7 +161,8 @@ impl Serve {
             tokio::time::sleep(FAREWELL).await;
         };
         tokio::select! {
-            served = proctor_api::serve(engine.clone(), listener, stop.clone(), life) => served.map_err(Failure::new)?,
+            () = proctor_api::serve(engine.clone(), listeners, stop.clone(), life) => {}
+            () = engine.tend_board() => {}
             () = overdue => {}
         }
         if engine.has_failed() {

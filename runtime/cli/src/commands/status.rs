@@ -30,17 +30,26 @@ impl Status {
         let request = v1::ListTasksRequest {
             caller: supervisor.caller.clone().filter(|_| !self.all),
             limit,
+            before: None,
         };
         let (mut rpc, caller) = (supervisor.rpc.clone(), supervisor.caller);
-        let (listed, spent) = tokio::try_join!(
+        let (listed, questions, spent) = tokio::try_join!(
             supervisor.rpc.list_tasks(request),
+            supervisor.board.list_questions(v1::ListQuestionsRequest {
+                caller: caller.clone(),
+                everywhere: self.all
+            }),
             rpc.get_spend(v1::GetSpendRequest {
                 caller,
                 everywhere: self.all,
                 days: spending::DAYS
             })
         )?;
-        let (listed, spent) = (listed.into_inner(), spent.into_inner());
+        let (listed, questions, spent) = (
+            listed.into_inner(),
+            questions.into_inner().questions,
+            spent.into_inner(),
+        );
         let tasks: Vec<_> = listed
             .map_ok(|response| response.task.unwrap_or_default())
             .try_collect()
@@ -48,10 +57,11 @@ impl Status {
         match format {
             Format::Json => {
                 let mut result = json::result(&tasks);
+                result["questions"] = serde_json::json!(questions);
                 result["spend"] = spending::as_json(&spent);
                 terminal::print(result)?;
             }
-            Format::Text if tasks.is_empty() => {
+            Format::Text if tasks.is_empty() && questions.is_empty() => {
                 terminal::print("no tasks yet; start one with: proctor run \"<goal>\"")?
             }
             Format::Text => {
@@ -62,6 +72,7 @@ impl Status {
                 tasks
                     .iter()
                     .map(row)
+                    .chain(questions.iter().map(report::question))
                     .chain(spending::as_text(&spent))
                     .try_for_each(terminal::print)?;
             }
@@ -82,8 +93,10 @@ fn row(task: &Task) -> String {
     };
     let remark = match (task.state(), task.reasons.first()) {
         (State::Done, _) if task.landing.is_some() => "landed".into(),
-        (State::Done, _) => task.branch.clone().unwrap_or_default(),
+        (State::Done, _) => task.branch.clone().unwrap_or("a note".into()),
         (_, Some(reason)) => inert(first_line(&reason.message)),
+        (State::Open, None) => "on the board".into(),
+        (State::Claimed, None) => format!("by {}", task.worker),
         (State::Queued, None) => "waits for its turn".into(),
         (_, None) => report::pause(task).unwrap_or(format!("attempt {}", task.attempts.len())),
     };

@@ -18,8 +18,13 @@ impl Stop {
             match (reach(&state).await, told) {
                 // Another command has already started the next one.
                 (Some((_, running)), Some(pid)) if running.pid != pid => break,
-                (Some((mut rpc, running)), None) => {
-                    told = rpc.stop(v1::StopRequest {}).await.ok().map(|_| running.pid)
+                (Some((mut client, running)), None) => {
+                    told = client
+                        .rpc
+                        .stop(v1::StopRequest {})
+                        .await
+                        .ok()
+                        .map(|_| running.pid)
                 }
                 _ => {}
             }

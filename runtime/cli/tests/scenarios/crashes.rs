@@ -279,6 +279,7 @@ async fn a_panic_in_any_step_costs_one_attempt() {
             .set_default();
         let engine = Engine::start(&world.path("state"), Launcher::new(PROCTOR))
             .await
+            .map(std::sync::Arc::new)
             .unwrap();
         let request = Request {
             goal: "Fix".into(),

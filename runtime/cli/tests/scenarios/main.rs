@@ -5,16 +5,25 @@
 mod approvals;
 mod architecture;
 mod bad_input;
+mod blackboard;
+mod board;
+mod bridge;
 mod budgets;
+mod capabilities;
 mod caps;
 mod capture;
 mod cheats;
+mod claims;
+mod clients;
 mod confinement;
 mod crashes;
 mod gateway;
+mod install;
 mod interop;
 mod land;
 mod lifecycle;
+mod markdown;
+mod port;
 mod queue;
 mod race;
 mod repositories;
@@ -25,6 +34,7 @@ mod setup;
 mod snapshots;
 mod subscriptions;
 mod verdict;
+mod webhooks;
 
 use proctor_testkit::{SAMPLE, World};
 

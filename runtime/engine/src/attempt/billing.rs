@@ -36,7 +36,7 @@ fn spend(amount: Amount) -> Spend {
     }
 }
 
-fn limit(budget: Budget) -> Amount {
+pub(crate) fn limit(budget: Budget) -> Amount {
     Amount {
         nanodollars: budget.usd.0,
         tokens: budget.tokens,

@@ -7,6 +7,7 @@ use proctor_kernel::{Attempt, Budget};
 use proctor_sandbox::git::{self, Graft, Merge, Oid, Repo};
 
 use super::Context;
+use crate::config::Config;
 use crate::oid;
 
 /// How much of the work that a conflict has displaced is quoted.
@@ -91,7 +92,7 @@ impl Context {
         self.task.spec.limits.timeout.min(self.task.time_left())
     }
 
-    pub(super) fn brief(&self, start: &Start) -> Brief {
+    pub(super) fn brief(&self, start: &Start, answers: Vec<String>, user: &Config) -> Brief {
         let (spec, Budget { usd, tokens }) = (&self.task.spec, self.remaining());
         let findings = self
             .task
@@ -137,6 +138,16 @@ impl Context {
                 seconds: self.time_limit().as_secs(),
             },
             findings,
+            answers,
+            tools: user
+                .mcp
+                .iter()
+                .flat_map(|(server, tools)| {
+                    tools
+                        .tools_of(Role::IMPLEMENTER.name)
+                        .map(move |tool| format!("{server}/{tool}"))
+                })
+                .collect(),
         }
     }
 }
@@ -147,6 +158,18 @@ impl Start {
         self.displaced.as_ref().map_or(Ok(false), |(_, without)| {
             Ok(repo.objects()?.tree_of(without)? == *tree)
         })
+    }
+
+    /// Moves the work onto a commit that adds to its base.
+    pub(super) fn lift(&mut self, repo: &Repo, onto: Oid) -> git::Result<()> {
+        if self.base == onto || !repo.is_ancestor(&self.base, &onto)? {
+            return Ok(());
+        }
+        let (old_base, work) = (std::mem::replace(&mut self.base, onto), self.commit.clone());
+        self.rebase(repo, &old_base, &work)?;
+        // What conflicts is the worker's own try at the manifests.
+        self.displaced = None;
+        Ok(())
     }
 
     /// A file that conflicts starts as it is on the branch. Markers left in it could land.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use proctor_kernel::{Code, Patch, Reason, Report, Worker};
+use proctor_kernel::{Code, Patch, Program, Reason, Report, Worker};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Exit;
 use proctor_sandbox::git::Oid;
@@ -11,16 +11,16 @@ use proctor_sandbox::host::Turnstile;
 use proctor_sandbox::workspace::{self, Command, Unsaved, Workspace};
 
 use proctor_workers::gateway::{self, Accounts, Gateway, Tally};
-use proctor_workers::{Assignment, Login};
+use proctor_workers::{Adapter, Assignment, BRIDGE_PORT, Login};
 use tokio_util::sync::CancellationToken;
 
 use super::save::{discard_workspace, workspace_name};
-use super::shift::{Brake, Shift};
+use super::shift::Brake;
 use super::words::LastWords;
-use super::{Context, billing, environment_error, stopped};
+use super::{Context, Desk, billing, environment_error, stopped};
 use crate::payer::Payer;
 use crate::session::Session;
-use crate::{object_id, oid, worker};
+use crate::{Outcome, object_id, oid, worker};
 
 /// How long a subscription rests when its agent does not say when the limit lifts.
 const UNKNOWN_PAUSE: Duration = Duration::from_mins(15);
@@ -29,7 +29,7 @@ const UNKNOWN_PAUSE: Duration = Duration::from_mins(15);
 const KEPT_OF_AN_OVERRUN: u64 = 8 << 20;
 
 /// How a run of the worker ended.
-struct Outcome {
+struct Ending {
     failure: Option<Reason>,
     claim: Option<String>,
     checkpoint: Option<Patch>,
@@ -43,7 +43,11 @@ impl Context {
         session: &Arc<Session>,
         stop: &CancellationToken,
     ) -> Result<Report, Reason> {
-        let (worker, adapter) = (self.worker(), worker::adapter(&self.worker().program));
+        let worker = self.worker();
+        let adapter = match &worker.program {
+            Program::Submitted(commit) => return self.take_in(session, oid(commit)).await,
+            program => worker::adapter(program).expect("any other has one"),
+        };
         let payer = Payer::of(worker, &session.user, &session.caller)
             .map_err(|problem| Reason::new(Code::KeyRejected, problem.message))?;
         self.introduce(&payer);
@@ -52,13 +56,20 @@ impl Context {
             .ok_or_else(stopped)??;
 
         let (context, repo, notes) = (self.clone(), session.repo.clone(), adapter.guidance_files());
-        let start = blocking(move || context.start(&repo, notes))
+        let mut start = blocking(move || context.start(&repo, notes))
             .await
             .map_err(environment_error)?;
+        let (provided, news) = self.provide(session, &start.base, stop).await?;
+        if let Some(commit) = provided {
+            let repo = session.repo.clone();
+            start = blocking(move || start.lift(&repo, commit).map(|()| start))
+                .await
+                .map_err(environment_error)?;
+        }
         let based = self.commit(vec![self.about(Report::Based(object_id(&start.base)))]);
         let (is_recorded, lab) = tokio::join!(based, self.lab(session, &start.base, stop));
         let lab = is_recorded.then_some(lab).ok_or_else(stopped)??;
-        if self.number == 1 {
+        if self.task.current()[0].number == self.number {
             self.check_base(session, &lab, &start.base);
         }
         let (commit, name) = (
@@ -75,8 +86,10 @@ impl Context {
             "attempt {}: {} is working",
             self.number, worker.name
         ));
+        let token = format!("proctor-{}", uuid::Uuid::new_v4().simple());
         let command = adapter.command(Assignment {
-            brief: &self.brief(&start),
+            token: &token,
+            brief: &self.brief(&start, self.answers(news).await, &session.user),
             model: worker.model.as_deref(),
             guidance: start.guidance.as_deref(),
             depth: self.task.spec.limits.depth,
@@ -84,19 +97,18 @@ impl Context {
         });
         let outcome = self
             .run_worker(
-                session,
+                &self.desk(session, &workspace, &unsaved, &start.base, stop),
                 payer,
-                command,
-                (&workspace, &unsaved, &start.base),
-                stop,
+                (&adapter, command, token),
+                &workspace,
             )
             .await;
-        let Outcome {
+        let Ending {
             mut failure,
             claim,
             checkpoint,
             worked,
-        } = outcome.unwrap_or_else(|error| Outcome {
+        } = outcome.unwrap_or_else(|error| Ending {
             failure: Some(environment_error(error)),
             claim: None,
             checkpoint: None,
@@ -152,6 +164,68 @@ impl Context {
         .await
     }
 
+    /// An agent that a person runs has done the work already.
+    async fn take_in(&self, session: &Session, commit: Oid) -> Result<Report, Reason> {
+        self.report(Report::Based(self.task.spec.base.clone()));
+        let (context, repo, id) = (self.clone(), session.repo.clone(), self.task.id);
+        let patch = blocking(move || context.adopt(&repo, &commit))
+            .await
+            .map_err(environment_error)?;
+        let card = self
+            .site
+            .store
+            .read(move |tables| tables.card(id))
+            .await
+            .ok()
+            .flatten();
+        Ok(Report::Implemented {
+            patch: Some(patch),
+            claim: card.map(|card| card.summary),
+            failure: None,
+            worked: Duration::ZERO,
+        })
+    }
+
+    async fn answers(&self, news: Option<String>) -> Vec<String> {
+        let id = self.task.id;
+        let questions = self
+            .site
+            .store
+            .read(move |tables| tables.questions(Some(id)))
+            .await
+            .unwrap_or_default();
+        let answered = questions.iter().filter_map(|question| {
+            Some(format!(
+                "{}\n  {}",
+                question.text(),
+                question.answer.as_ref()?
+            ))
+        });
+        answered.chain(news).collect()
+    }
+
+    fn desk(
+        &self,
+        session: &Arc<Session>,
+        workspace: &Workspace,
+        unsaved: &Unsaved,
+        base: &Oid,
+        stop: &CancellationToken,
+    ) -> Arc<Desk> {
+        let brake = Brake::under(stop);
+        Arc::new(Desk {
+            context: self.clone(),
+            session: session.clone(),
+            meter: self.meter(session, unsaved, &brake).into(),
+            redactor: workspace.redactor.clone(),
+            brake,
+            base: base.clone(),
+            unsaved: unsaved.clone(),
+            hosts: Default::default(),
+            notes: Default::default(),
+        })
+    }
+
     fn worker(&self) -> &Worker {
         &self.task.spec.workers[self.attempt().worker]
     }
@@ -196,16 +270,26 @@ impl Context {
     #[tracing::instrument(skip_all)]
     async fn run_worker(
         &self,
-        session: &Session,
+        desk: &Arc<Desk>,
         payer: Payer,
-        mut command: Command,
-        (workspace, unsaved, base): (&Workspace, &Unsaved, &Oid),
-        stop: &CancellationToken,
-    ) -> Result<Outcome, workspace::Error> {
-        let (worker, brake) = (self.worker(), Brake::under(stop));
-        let (adapter, meter) = (
-            worker::adapter(&worker.program),
-            Arc::new(self.meter(session, unsaved, &brake)),
+        (adapter, mut command, token): (&Adapter, Command, String),
+        workspace: &Workspace,
+    ) -> Result<Ending, workspace::Error> {
+        let (
+            worker,
+            Desk {
+                session,
+                meter,
+                brake,
+                ..
+            },
+        ) = (self.worker(), &**desk);
+        command.reach.granted = Some(desk.hosts.clone());
+        command.reach.hosts.extend(
+            self.task
+                .hosts
+                .iter()
+                .filter_map(|host| host.clone().try_into().ok()),
         );
         let own_hosts = session
             .user
@@ -230,20 +314,18 @@ impl Context {
             self.site.pauses.clone(),
         );
         command.env.extend(gateway.variables());
-        command.ports.push(gateway::PORT);
+        command.ports.extend([gateway::PORT, BRIDGE_PORT]);
 
         let mut process = workspace.spawn(command).await?;
-        let (listener, traffic) = (
-            process
-                .listeners
-                .pop()
-                .expect("the gateway's port was asked for"),
-            process.traffic.clone(),
-        );
+        let [listener, bridge] = std::mem::take(&mut process.listeners)
+            .try_into()
+            .expect("two ports were asked for");
+        let traffic = process.traffic.clone();
         let (heard, over) = (
             Mutex::new((LastWords::default(), Tally::default())),
             CancellationToken::new(),
         );
+        self.site.board.admit(desk, token, bridge, over.clone());
         let running = process.finish(Duration::MAX, &brake.stop, |stream, line| {
             meter.pulse.beat();
             let (words, tally) = &mut *heard.lock().expect("nothing panics under this lock");
@@ -251,7 +333,7 @@ impl Context {
                 if let Some(statement) = words.hear(activity, &self.transcript)
                     && login.is_some()
                 {
-                    tally.add(&meter, statement, worker.model.as_deref());
+                    tally.add(meter, statement, worker.model.as_deref());
                 }
             }
         });
@@ -259,15 +341,7 @@ impl Context {
             let _over = over.drop_guard_ref();
             gateway.serve(listener, running).await
         };
-        let shift = Shift {
-            context: self,
-            session,
-            base,
-            unsaved,
-            pulse: &meter.pulse,
-            brake: &brake,
-        };
-        let (exit, checkpoint) = tokio::join!(running, shift.watch(&traffic, &over));
+        let (exit, checkpoint) = tokio::join!(running, desk.watch(&traffic, &over));
 
         let (words, _) = heard.into_inner().expect("nothing panics under this lock");
         let failure = match exit {
@@ -281,9 +355,20 @@ impl Context {
             }),
             Err(error) => Some(environment_error(error)),
         };
-        Ok(Outcome {
+        let (failure, claim) = match desk.conclusion() {
+            Some((Outcome::Blocked | Outcome::Release, why)) => (
+                Some(Reason::new(
+                    Code::Blocked,
+                    format!("the agent gave up: {why}"),
+                )),
+                Some(why),
+            ),
+            Some((Outcome::Done, summary)) if !summary.is_empty() => (failure, Some(summary)),
+            _ => (failure, words.claim()),
+        };
+        Ok(Ending {
             failure,
-            claim: words.claim(),
+            claim,
             checkpoint,
             worked: meter.pulse.worked(),
         })

@@ -5,7 +5,9 @@
 
 mod billing;
 mod briefing;
+mod desk;
 mod implement;
+mod provision;
 mod rescue;
 mod save;
 mod shift;
@@ -15,12 +17,14 @@ mod words;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-pub(crate) use billing::{amount, unrecorded_spend};
+pub(crate) use billing::{amount, limit, unrecorded_spend};
+pub(crate) use desk::Desk;
 use futures_util::FutureExt;
 use proctor_kernel::{Code, Command, Reason, Report, Step, Task, TaskId};
 use proctor_sandbox::git::Oid;
 use proctor_store::{Kind, Transcript};
 use proctor_verifier::VerifiedPatch;
+pub(crate) use provision::package_command;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 pub(crate) use save::{discard_workspace, parse_workspace_name, unsigned};
 use tokio_util::sync::CancellationToken;
@@ -157,6 +161,11 @@ impl Context {
         self.task
             .attempt(self.number)
             .expect("the kernel has started it")
+    }
+
+    /// Whether the user has allowed it to change what `setup` installs.
+    pub(crate) fn brings_dependencies(&self) -> bool {
+        self.attempt().approval.is_some() || self.task.provided.is_some()
     }
 
     /// The commit that the attempt's patch applies to.

@@ -144,6 +144,14 @@ impl Context {
         Ok(Some(self.keep(repo, base, (commit, tree), last)?))
     }
 
+    /// Saves work that was done elsewhere.
+    pub(super) fn adopt(&self, repo: &Repo, work: &Oid) -> git::Result<Patch> {
+        let (base, tree) = (oid(&self.task.spec.base), repo.objects()?.tree_of(work)?);
+        let commit = repo.signed_commit(&tree, &[&base], &self.commit_message())?;
+        unsigned(repo).iter().for_each(|note| self.say(note));
+        self.keep(repo, &base, (commit, tree), None)
+    }
+
     fn keep(
         &self,
         repo: &Repo,

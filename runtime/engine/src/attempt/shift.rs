@@ -7,29 +7,15 @@ use std::time::Duration;
 use humantime::format_duration;
 use proctor_kernel::{Code, Patch, Reason, Report};
 use proctor_sandbox::blocking;
-use proctor_sandbox::git::Oid;
-use proctor_sandbox::workspace::Unsaved;
-use proctor_workers::gateway::Pulse;
 use tokio_util::sync::CancellationToken;
 
-use super::Context;
-use crate::session::Session;
+use super::Desk;
 
 /// Stops one worker, for a reason of the attempt's own. The first reason stands.
 #[derive(Debug)]
 pub(super) struct Brake {
     pub(super) stop: CancellationToken,
     reason: OnceLock<Reason>,
-}
-
-/// One run of a worker.
-pub(super) struct Shift<'a> {
-    pub(super) context: &'a Context,
-    pub(super) session: &'a Session,
-    pub(super) base: &'a Oid,
-    pub(super) unsaved: &'a Unsaved,
-    pub(super) pulse: &'a Pulse,
-    pub(super) brake: &'a Brake,
 }
 
 impl Brake {
@@ -50,7 +36,7 @@ impl Brake {
     }
 }
 
-impl Shift<'_> {
+impl Desk {
     /// Watches until `over`, and returns the last checkpoint. `traffic` counts what a tunnel carries.
     pub(super) async fn watch(
         &self,
@@ -69,11 +55,11 @@ impl Shift<'_> {
         let mut carried = 0;
         let reason = loop {
             if std::mem::replace(&mut carried, traffic.load(Ordering::Relaxed)) != carried {
-                self.pulse.beat();
+                self.meter.pulse.beat();
             }
             let (time, quiet) = (
-                time_limit.saturating_sub(self.pulse.worked()),
-                limits.silence.saturating_sub(self.pulse.silence()),
+                time_limit.saturating_sub(self.meter.pulse.worked()),
+                limits.silence.saturating_sub(self.meter.pulse.silence()),
             );
             if time.is_zero() {
                 break if time_limit < limits.timeout {
@@ -139,11 +125,11 @@ impl Shift<'_> {
             })
             .await;
             if seen.is_some_and(|seen| Some(seen) != files) {
-                self.pulse.beat();
+                self.meter.pulse.beat();
             }
             match saved {
                 Some(Ok(Some(patch))) => {
-                    self.pulse.beat();
+                    self.meter.pulse.beat();
                     self.context.report(Report::Checkpointed(patch.clone()));
                     last = Some(patch);
                 }

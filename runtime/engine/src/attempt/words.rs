@@ -12,7 +12,7 @@ use proctor_workers::gateway::Statement;
 use super::stopped;
 
 /// How much of a worker's last words is kept with its attempt. The transcript has the rest.
-const CLAIM_LIMIT: usize = 2000;
+pub(super) const CLAIM_LIMIT: usize = 2000;
 /// The shell's exit code for a command that does not exist.
 const NOT_FOUND: u8 = 127;
 

@@ -23,6 +23,7 @@ const TASK_TIME: Duration = Duration::from_hours(4);
 const SILENCE: Duration = Duration::from_mins(15);
 const AGENTS: u32 = 200;
 const DEPTH: u32 = 3;
+const MESSAGES: u32 = 500;
 const CHECKPOINT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default, Deserialize)]
@@ -37,6 +38,7 @@ pub(super) struct Table {
     silence: Option<Duration>,
     agents: Option<NonZeroU32>,
     depth: Option<NonZeroU32>,
+    messages: Option<NonZeroU32>,
     #[serde(deserialize_with = "size")]
     memory: Option<u64>,
     processes: Option<NonZeroU64>,
@@ -87,6 +89,7 @@ pub(crate) fn resolve(
         silence: layers.get(|config| config.limits.silence, SILENCE),
         agents: layers.get(|config| config.limits.agents, AGENTS),
         depth: layers.get(|config| config.limits.depth, DEPTH),
+        messages: layers.get(|config| config.limits.messages, MESSAGES),
         memory: layers.get(|config| config.limits.memory, caps.memory),
         processes: layers.get(|config| config.limits.processes, caps.processes),
         disk: layers.get(|config| config.limits.disk, caps.disk),

@@ -2,6 +2,7 @@
 //! repository is not trusted with some of the keys.
 
 pub(crate) mod limits;
+mod policy;
 mod secret;
 mod values;
 
@@ -11,7 +12,9 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(crate) use policy::{OutsideServer, Policy, Ruling};
 use proctor_kernel::Money;
+use proctor_kernel::board::Stage;
 use proctor_sandbox::Environment;
 use proctor_sandbox::git::Tree;
 use proctor_sandbox::host::HostPattern;
@@ -49,6 +52,12 @@ pub(crate) struct Config {
     checkpoint: Option<Duration>,
     pub(crate) providers: BTreeMap<Provider, ProviderAccount>,
     pub(crate) retention: Retention,
+    pub(crate) stages: Vec<Stage>,
+    #[serde(deserialize_with = "duration")]
+    pub(crate) lease: Option<Duration>,
+    pub(crate) policy: Policy,
+    pub(crate) mcp: BTreeMap<String, OutsideServer>,
+    pub(crate) webhooks: Vec<Webhook>,
     pub(crate) jobs: Option<NonZeroU16>,
     pub(crate) verify_jobs: Option<NonZeroU16>,
     pub(crate) workers: BTreeMap<String, NamedWorker>,
@@ -69,6 +78,16 @@ pub(crate) struct NamedWorker {
     /// What it may reach, beside `sandbox.hosts`.
     #[serde(default)]
     pub(crate) hosts: Vec<HostPattern>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Webhook {
+    pub(crate) url: String,
+    pub(crate) secret: Handle,
+    /// By default, all.
+    #[serde(default)]
+    pub(crate) events: Vec<String>,
 }
 
 /// It stands in for the provider's variables.
@@ -145,6 +164,10 @@ impl Config {
             ("daily_budget_usd", config.daily_budget_usd.is_none()),
             ("checkpoint", config.checkpoint.is_none()),
             ("providers", config.providers.is_empty()),
+            ("lease", config.lease.is_none()),
+            ("policy", config.policy.is_empty()),
+            ("mcp", config.mcp.is_empty()),
+            ("webhooks", config.webhooks.is_empty()),
             ("retention", config.retention == Retention::default()),
             ("repositories", config.repositories.is_empty()),
         ];

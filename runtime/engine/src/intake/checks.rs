@@ -26,7 +26,7 @@ pub(crate) fn checks_at(
 }
 
 /// Globs as people type them, made into paths from the top of the repository.
-pub(super) fn globs(key: &str, typed: &[String]) -> Result<Vec<String>, Problem> {
+pub(crate) fn globs(key: &str, typed: &[String]) -> Result<Vec<String>, Problem> {
     let tidy = |glob: &String| match glob.trim().trim_start_matches("./").trim_matches('/') {
         "" | "." => "**".to_owned(),
         glob => glob.to_owned(),

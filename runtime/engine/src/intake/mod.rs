@@ -7,36 +7,147 @@ mod tasks_file;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use checks::checks_at;
-use proctor_kernel::{Checks, Run, Spec, TaskId};
-use proctor_sandbox::git::{Objects, Oid, Repo};
+pub(crate) use checks::{checks_at, globs};
+use proctor_kernel::board::Card;
+use proctor_kernel::{Checks, ObjectId, Program, Run, Spec, TaskId, Worker};
+use proctor_sandbox::git::{Merge, Objects, Oid, Repo};
 pub use request::{BudgetRequest, Request};
 use tasks_file::Entry;
 
+use crate::board::Batch;
 use crate::config::Config;
 use crate::session::Session;
 use crate::site::Site;
-use crate::{Caller, Problem, object_id};
+use crate::{Caller, Problem, object_id, oid};
 
 const DEFAULT_JOBS: u32 = 8;
 
+/// The verified commits that the work comes after, each with its task.
+type Needs = Vec<(TaskId, ObjectId)>;
+type Admitted = Vec<(TaskId, Spec)>;
+
+/// The tasks are those of the batch, else those of the request's file, else its one goal.
 #[tracing::instrument(name = "intake", skip_all)]
 pub(crate) fn admit(
     site: &Arc<Site>,
     request: Request,
+    (batch, needs): (Batch, Needs),
     caller: &Caller,
-) -> Result<(Vec<Spec>, Arc<Session>), Problem> {
+) -> Result<(Admitted, Arc<Session>), Problem> {
     request.check_flags()?;
-    let env = &caller.env;
+    let ids: Vec<_> = batch.iter().map(|(card, _)| card.id).collect();
     let entries = match &request.file {
         Some(file) => tasks_file::read(&caller.cwd, file, &request)?,
-        None => vec![Entry {
+        None if batch.is_empty() => vec![Entry {
             name: None,
             after: Vec::new(),
             request: request.clone(),
         }],
+        None => batch
+            .iter()
+            .map(|(card, after)| Entry {
+                after: after
+                    .iter()
+                    .filter_map(|id| ids.binary_search(id).ok())
+                    .collect(),
+                ..entry(card, &request)
+            })
+            .collect(),
     };
-    for Entry { name, request, .. } in &entries {
+    let (mut specs, repo, user) = specify(site, &request, &entries, &needs, None, caller)?;
+
+    // Nothing is wrong with the request, so it can have its numbers.
+    let ids = if ids.is_empty() {
+        (site.reserve_ids(specs.len() as u32).0..)
+            .map(TaskId)
+            .take(specs.len())
+            .collect()
+    } else {
+        ids
+    };
+    let run = Run {
+        first: ids[0],
+        ..specs[0].run
+    };
+    let title = request
+        .file
+        .as_deref()
+        .or((ids.len() > 1).then_some("board".as_ref()));
+    let shared = title
+        .filter(|_| request.into.is_none())
+        .map(|title| free_branch(&repo, run, title))
+        .transpose()?;
+    for (spec, entry) in specs.iter_mut().zip(entries) {
+        spec.run = run;
+        spec.after = entry.after.into_iter().map(|index| ids[index]).collect();
+        spec.target = spec.target.take().or(shared.clone());
+    }
+    let session = Session::new(site, repo, user, &caller.env, specs.iter());
+    Ok((ids.into_iter().zip(specs).collect(), session))
+}
+
+/// What the work of an agent that claims this card will be judged by.
+pub(crate) fn pin(
+    site: &Arc<Site>,
+    card: Card,
+    needs: Needs,
+    agent: &str,
+    caller: &Caller,
+) -> Result<Spec, Problem> {
+    let request = Request {
+        attempts: Some(1),
+        ..Request::default()
+    };
+    let agent = Worker {
+        name: agent.into(),
+        program: Program::Submitted(ObjectId(String::new())),
+        model: None,
+        subscription: false,
+    };
+    let pinned = specify(
+        site,
+        &request,
+        &[entry(&card, &request)],
+        &needs,
+        Some(agent),
+        caller,
+    );
+    let mut specs = pinned
+        .map_err(|problem| problem.about(Some(&card.id.to_string())))?
+        .0;
+    Ok(Spec {
+        goal: String::new(),
+        ..specs.remove(0)
+    })
+}
+
+fn entry(card: &Card, flags: &Request) -> Entry {
+    let owns = if card.owns.is_empty() {
+        &flags.owns
+    } else {
+        &card.owns
+    };
+    Entry {
+        name: None,
+        after: Vec::new(),
+        request: Request {
+            goal: card.goal(),
+            owns: owns.clone(),
+            ..flags.clone()
+        },
+    }
+}
+
+fn specify(
+    site: &Arc<Site>,
+    request: &Request,
+    entries: &[Entry],
+    needs: &Needs,
+    submitter: Option<Worker>,
+    caller: &Caller,
+) -> Result<(Vec<Spec>, Repo, Config), Problem> {
+    let env = &caller.env;
+    for Entry { name, request, .. } in entries {
         request
             .check_task()
             .map_err(|problem| problem.about(name.as_deref()))?;
@@ -53,7 +164,23 @@ pub(crate) fn admit(
     } else {
         None
     };
-    let base = saved.clone().unwrap_or_else(|| start.clone());
+    let own = saved.clone().unwrap_or_else(|| start.clone());
+    let base = with_needs(&repo, own.clone(), needs)?;
+    if base != own
+        && (request.dirty
+            || request
+                .into
+                .as_ref()
+                .map(|branch| repo.tip(branch))
+                .transpose()?
+                .flatten()
+                .is_some())
+    {
+        return Err(
+            Problem::refused("the start lacks the work of a task that this comes after")
+                .hint("land that task first"),
+        );
+    }
     let hidden = request
         .hidden
         .as_ref()
@@ -82,7 +209,7 @@ pub(crate) fn admit(
     let mut specs = Vec::new();
     for Entry {
         name, request: own, ..
-    } in &entries
+    } in entries
     {
         let mut spec = || {
             let checks = match common.clone().filter(|_| own.verify == request.verify) {
@@ -100,7 +227,7 @@ pub(crate) fn admit(
                 name: name.clone(),
                 run: Run {
                     first: TaskId(0),
-                    size: entries.len() as u32,
+
                     jobs,
                 },
                 after: Vec::new(),
@@ -110,7 +237,10 @@ pub(crate) fn admit(
                 checkout: repo.root().to_owned(),
                 base: object_id(&base),
                 uncommitted_on: saved.as_ref().map(|_| object_id(&start)),
-                workers: own.workers([&project, &user], env)?,
+                workers: submitter.clone().map_or_else(
+                    || own.workers([&project, &user], env),
+                    |agent| Ok(vec![agent]),
+                )?,
                 checks: Checks {
                     must_pass: own.must_pass.clone(),
                     hidden: hidden.as_ref().map(object_id),
@@ -124,29 +254,34 @@ pub(crate) fn admit(
     }
     drop(files);
 
-    // Nothing is wrong with the request, so it can have its numbers.
-    let first = site.reserve_ids(specs.len() as u32);
-    let run = Run {
-        first,
-        ..specs[0].run
-    };
-    let shared = request
-        .file
-        .as_ref()
-        .filter(|_| request.into.is_none())
-        .map(|file| free_branch(&repo, run, file))
-        .transpose()?;
-    for (spec, entry) in specs.iter_mut().zip(entries) {
-        spec.run = run;
-        spec.after = entry
-            .after
-            .into_iter()
-            .map(|index| TaskId(first.0 + index as u32))
-            .collect();
-        spec.target = spec.target.take().or(shared.clone());
+    Ok((specs, repo, user))
+}
+
+/// `base`, with the work of the earlier tasks merged into it where it is not there yet.
+fn with_needs(repo: &Repo, mut base: Oid, needs: &Needs) -> Result<Oid, Problem> {
+    for (id, work) in needs {
+        let work = oid(work);
+        // Work that has been collected had landed.
+        if repo.objects()?.commit(work.as_str())?.is_none() || repo.is_ancestor(&work, &base)? {
+            continue;
+        }
+        base = match repo.merge(&base, &work)? {
+            _ if repo.is_ancestor(&base, &work)? => work,
+            Merge::Clean { tree } if tree == repo.objects()?.tree_of(&base)? => base,
+            Merge::Clean { tree } => repo.signed_commit(
+                &tree,
+                &[&base, &work],
+                &format!("Merge the work of task {id}\n"),
+            )?,
+            Merge::Conflict { .. } => {
+                return Err(Problem::refused(format!(
+                    "the work of task {id}, which this comes after, conflicts with HEAD"
+                ))
+                .hint("merge its branch first"));
+            }
+        };
     }
-    let session = Session::new(site, repo, user, env, specs.iter());
-    Ok((specs, session))
+    Ok(base)
 }
 
 pub(crate) fn starting_commit(

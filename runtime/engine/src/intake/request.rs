@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use proctor_kernel::{Budget, Limits, Money, Program, Worker};
+use proctor_kernel::{Budget, Limits, Money, Program, TaskId, Worker};
 use proctor_sandbox::Environment;
 use proctor_sandbox::git::Repo;
 
@@ -21,6 +21,9 @@ const CANDIDATE_LIMIT: u32 = 32;
 pub struct Request {
     pub goal: String,
     pub file: Option<PathBuf>,
+    /// Tasks from the board, or all there that are ready.
+    pub tasks: Vec<TaskId>,
+    pub ready: bool,
     pub workers: Vec<String>,
     pub commands: Vec<String>,
     pub model: Option<String>,
@@ -66,7 +69,13 @@ impl BudgetRequest {
 }
 
 impl Request {
-    pub(super) fn check_flags(&self) -> Result<(), Problem> {
+    pub(crate) fn check_flags(&self) -> Result<(), Problem> {
+        let sources = [
+            !self.goal.is_empty(),
+            self.file.is_some(),
+            !self.tasks.is_empty(),
+            self.ready,
+        ];
         let exclusive = [
             (
                 !self.workers.is_empty() && !self.commands.is_empty() && self.best_of.is_none(),
@@ -76,6 +85,10 @@ impl Request {
             (
                 self.file.is_some() && !self.goal.is_empty(),
                 "a goal and --file",
+            ),
+            (
+                sources.into_iter().filter(|&is_given| is_given).count() > 1,
+                "a goal, --file, --task and --ready",
             ),
         ];
         if let Some((_, flags)) = exclusive.into_iter().find(|(both, _)| *both) {

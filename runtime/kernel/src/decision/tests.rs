@@ -20,7 +20,7 @@ fn spec(goal: &str) -> Spec {
         name: None,
         run: crate::Run {
             first: TaskId(7),
-            size: 1,
+
             jobs: 8,
         },
         after: Vec::new(),
@@ -49,6 +49,7 @@ fn spec(goal: &str) -> Spec {
             task_time: Duration::from_secs(3600),
             silence: Duration::MAX,
             agents: 20,
+            messages: 0,
             depth: 1,
             memory: 0,
             processes: 0,

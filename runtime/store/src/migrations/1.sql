@@ -9,21 +9,108 @@ CREATE TABLE events (
 
 CREATE INDEX events_by_task ON events (task, seq);
 
--- An index over the events, written with them, so that no query replays more than it returns.
+-- Each task's card, with the columns that queries need. It is written with the task's events.
 CREATE TABLE tasks (
     -- No number is used again, even after its task has been collected.
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     repository TEXT    NOT NULL,
-    run        INTEGER NOT NULL,
     state      TEXT    NOT NULL,
-    -- In seconds since the Unix epoch.
-    ended      INTEGER,
-    -- The caller's settings, without any secret, for as long as a later supervisor may need them.
-    shell      TEXT
+    priority   INTEGER NOT NULL,
+    parent     INTEGER,
+    owner      TEXT,
+    is_ready   INTEGER NOT NULL,
+    is_deleted INTEGER NOT NULL,
+    card       TEXT    NOT NULL
 ) STRICT;
-CREATE INDEX tasks_by_repository ON tasks (repository, id);
-CREATE INDEX active_tasks ON tasks (id) WHERE state IN ('queued', 'running');
-CREATE INDEX resumable_tasks ON tasks (id) WHERE shell IS NOT NULL;
+CREATE INDEX tasks_by_repository ON tasks (repository, id) WHERE NOT is_deleted;
+CREATE INDEX tasks_by_state ON tasks (state, repository, id) WHERE NOT is_deleted;
+CREATE INDEX ready_tasks ON tasks (repository, priority DESC, id) WHERE is_ready;
+CREATE INDEX subtasks ON tasks (parent) WHERE parent IS NOT NULL;
+
+CREATE TABLE prerequisites (
+    task         INTEGER NOT NULL,
+    prerequisite INTEGER NOT NULL,
+    PRIMARY KEY (task, prerequisite)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX dependents ON prerequisites (prerequisite);
+
+-- By the task's id. It is brought up to date before a search, so that no write waits for it.
+CREATE VIRTUAL TABLE search USING fts5 (
+    words, content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
+);
+CREATE TABLE unsearched (task INTEGER PRIMARY KEY) STRICT;
+
+-- The tasks that the supervisor has or has had.
+CREATE TABLE supervised (
+    id    INTEGER PRIMARY KEY,
+    run   INTEGER NOT NULL,
+    phase TEXT    NOT NULL,
+    -- In seconds since the Unix epoch.
+    ended INTEGER,
+    -- The caller's settings, without any secret, for as long as a later supervisor may need them.
+    shell TEXT
+) STRICT;
+CREATE INDEX runs ON supervised (run);
+CREATE INDEX unended ON supervised (phase) WHERE ended IS NULL;
+
+-- Changes to cards, and messages, which have a recipient. The newest row is never deleted, so no
+-- number comes twice.
+CREATE TABLE journal (
+    seq        INTEGER PRIMARY KEY,
+    -- In milliseconds since the Unix epoch.
+    at         INTEGER NOT NULL,
+    repository TEXT    NOT NULL,
+    task       INTEGER,
+    sender     TEXT    NOT NULL,
+    kind       TEXT    NOT NULL,
+    body       TEXT    NOT NULL,
+    recipient  TEXT,
+    reply_to   INTEGER,
+    run        INTEGER
+) STRICT;
+CREATE INDEX journal_by_task ON journal (task) WHERE task IS NOT NULL;
+CREATE INDEX messages ON journal (repository) WHERE recipient IS NOT NULL;
+
+-- The messages that were put to the human.
+CREATE TABLE questions (
+    seq        INTEGER PRIMARY KEY REFERENCES journal (seq) ON DELETE CASCADE,
+    capability TEXT,
+    value      TEXT NOT NULL,
+    arguments  TEXT NOT NULL,
+    answer     TEXT
+) STRICT;
+
+CREATE TABLE artifacts (
+    task       INTEGER NOT NULL,
+    name       TEXT    NOT NULL,
+    version    INTEGER NOT NULL,
+    media_type TEXT    NOT NULL,
+    content    BLOB    NOT NULL,
+    PRIMARY KEY (task, name, version)
+) STRICT;
+
+-- An agent's token names the work tree that it is for. An operator's has none.
+CREATE TABLE tokens (
+    name     TEXT PRIMARY KEY,
+    hash     BLOB NOT NULL UNIQUE,
+    checkout TEXT,
+    created  INTEGER NOT NULL
+) STRICT;
+
+-- The journal is the outbox. This is how far each webhook, by a digest of its URL, has come in it.
+CREATE TABLE webhooks (
+    hook BLOB PRIMARY KEY,
+    seq  INTEGER NOT NULL
+) STRICT;
+
+-- Requests by their idempotency keys. The reply is absent until the request has been answered.
+CREATE TABLE replies (
+    key     TEXT PRIMARY KEY,
+    at      INTEGER NOT NULL,
+    request BLOB    NOT NULL,
+    reply   BLOB
+) STRICT;
+CREATE INDEX replies_by_age ON replies (at);
 
 -- What models have cost. It outlives the tasks.
 CREATE TABLE spend (

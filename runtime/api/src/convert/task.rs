@@ -1,64 +1,25 @@
-//! Between protobuf messages and the runtime's own types.
+//! Requests for work, and supervised tasks.
 
 use jiff::Timestamp;
-use proctor_engine::{
-    BudgetRequest, Caller, Collected, Finding, Freed, Health, Problem, ProblemKind, Request,
-    Spending,
-};
+use proctor_engine::{BudgetRequest, Collected, Finding, Freed, Health, Request, Spending};
+use proctor_kernel::board::{Card, State};
 use proctor_kernel::{
     Attempt, Canary, Evidence, Integration, Patch, Phase, Reason, Spend, Step, Strength, Task,
-    TaskId, Tests, Verdict, Worker,
+    Tests, Verdict, Worker,
 };
 use proctor_proto::v1;
 use proctor_store::{Entry, Kind};
-use tonic::metadata::MetadataValue;
-use tonic::{Code, Status};
-
-pub(crate) fn status(problem: Problem) -> Status {
-    let code = match problem.kind {
-        ProblemKind::Invalid => Code::InvalidArgument,
-        ProblemKind::NotFound => Code::NotFound,
-        ProblemKind::Refused => Code::FailedPrecondition,
-        ProblemKind::Internal => Code::Internal,
-    };
-    // A status travels in headers, which clients cap at 8 KiB, and may triple as it is escaped.
-    let fitting = |text: &str| text[..text.floor_char_boundary(1500)].to_owned();
-    let mut status = Status::new(code, fitting(&problem.message));
-    if let Some(hint) = problem.hint {
-        status.metadata_mut().insert_bin(
-            proctor_proto::HINT,
-            MetadataValue::from_bytes(fitting(&hint).as_bytes()),
-        );
-    }
-    status
-}
-
-pub(crate) fn id(text: &str) -> Result<TaskId, Status> {
-    text.parse().map_err(|_| {
-        status(
-            Problem::invalid(format!("`{text}` is not a task's number"))
-                .hint("`proctor status` lists them"),
-        )
-    })
-}
-
-pub(crate) fn caller(caller: Option<v1::Caller>) -> Result<Caller, Status> {
-    let caller = caller.filter(|caller| caller.cwd.starts_with('/'));
-    let caller =
-        caller.ok_or_else(|| Status::invalid_argument("`caller` needs an absolute `cwd`"))?;
-    Ok(Caller {
-        cwd: caller.cwd.into(),
-        env: caller.env.into_iter().collect(),
-    })
-}
+use tonic::Status;
 
 pub(crate) fn budget(budget: Option<v1::Budget>) -> BudgetRequest {
     let v1::Budget { usd, tokens } = budget.unwrap_or_default();
     BudgetRequest { usd, tokens }
 }
 
-pub(crate) fn request(request: v1::SubmitRequest) -> Request {
-    Request {
+pub(crate) fn request(request: v1::SubmitRequest) -> Result<Request, Status> {
+    Ok(Request {
+        tasks: super::ids(&request.tasks)?,
+        ready: request.ready,
         goal: request.goal,
         file: request.file.map(Into::into),
         workers: request.workers,
@@ -77,14 +38,40 @@ pub(crate) fn request(request: v1::SubmitRequest) -> Request {
         best_of: request.best_of,
         timeout: request.timeout_ms.map(std::time::Duration::from_millis),
         budget: budget(request.budget),
+    })
+}
+
+/// While the supervisor does not have the task, its card says how it stands.
+pub(crate) fn overview((card, supervised): (Card, Option<Task>)) -> v1::Task {
+    let state = v1::State::from_str_name(&format!("STATE_{}", card.state).to_uppercase())
+        .unwrap_or_default();
+    let mut task = supervised.map(task).unwrap_or_else(|| v1::Task {
+        id: card.id.to_string(),
+        goal: card.goal(),
+        base: card.pin.iter().map(|pin| &*pin.base.0).collect(),
+        verify: card.pin.iter().map(|pin| &*pin.checks.verify).collect(),
+        branch: card.result.as_ref().map(|result| result.branch.clone()),
+        commit: card.result.as_ref().map(|result| result.commit.to_string()),
+        created_ms: card.created.as_millisecond(),
+        since_ms: card.updated.as_millisecond(),
+        ..v1::Task::default()
+    });
+    if let Some(owner) = card.owner.filter(|_| card.state != State::Open) {
+        task.worker = owner;
+    }
+    v1::Task {
+        title: card.title,
+        state: state.into(),
+        reasons: card.reasons.into_iter().map(reason).collect(),
+        ..task
     }
 }
 
 pub(crate) fn task(task: Task) -> v1::Task {
     let (state, result) = match &task.phase {
         Phase::Queued => (v1::State::Queued, None),
-        Phase::Running => (v1::State::Running, None),
-        Phase::Waiting(_) => (v1::State::Waiting, None),
+        Phase::Running if task.question().is_none() => (v1::State::Running, None),
+        Phase::Running | Phase::Waiting(_) => (v1::State::Waiting, None),
         Phase::Done(Integration { branch, commit, .. }) => {
             (v1::State::Done, Some((branch.clone(), commit.to_string())))
         }
@@ -94,13 +81,16 @@ pub(crate) fn task(task: Task) -> v1::Task {
     };
     let (branch, commit) = result.unzip();
     let workers = task.spec.workers.clone();
-    let worker = workers[task.leader().map_or(0, |attempt| attempt.worker)].clone();
+    let worker = workers[task
+        .leader()
+        .map_or(task.earlier.1, |attempt| attempt.worker)]
+    .clone();
     let budget = task.spec.limits.budget;
     v1::Task {
         id: task.id.to_string(),
         title: task.spec.title(),
         state: state.into(),
-        reasons: task.phase.reasons().iter().cloned().map(reason).collect(),
+        reasons: task.reasons().iter().cloned().map(reason).collect(),
         work: task.work().map(|attempt| attempt.number),
         held: task.held().is_some(),
         paused_until_ms: task
@@ -173,7 +163,7 @@ fn patch(patch: Patch) -> v1::Patch {
     }
 }
 
-fn evidence(evidence: Evidence) -> v1::Evidence {
+pub(crate) fn evidence(evidence: Evidence) -> v1::Evidence {
     let verdict = match evidence.verdict {
         Verdict::Passed => v1::Verdict::Passed,
         Verdict::Held(_) => v1::Verdict::Held,
@@ -198,6 +188,13 @@ fn evidence(evidence: Evidence) -> v1::Evidence {
     }
 }
 
+pub(crate) fn findings(own: Evidence) -> v1::VerifyCardResponse {
+    v1::VerifyCardResponse {
+        reasons: own.verdict.reasons().iter().cloned().map(reason).collect(),
+        evidence: Some(evidence(own)),
+    }
+}
+
 fn tests(tests: Tests) -> v1::Tests {
     v1::Tests {
         passed: tests.passed,
@@ -214,7 +211,7 @@ fn tests(tests: Tests) -> v1::Tests {
     }
 }
 
-fn reason(reason: Reason) -> v1::Reason {
+pub(crate) fn reason(reason: Reason) -> v1::Reason {
     v1::Reason {
         code: reason.code.to_string(),
         message: reason.message,

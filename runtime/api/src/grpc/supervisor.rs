@@ -1,65 +1,67 @@
 //! `proctor.v1.SupervisorService`.
 
-use std::sync::Arc;
-
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
-use proctor_engine::{Engine, Landed, Since, Sweep, Update};
-use proctor_proto::v1::supervisor_service_server::{SupervisorService, SupervisorServiceServer};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use proctor_engine::{Landed, Problem, Since, Subject, Sweep, Update, Verdict};
+use proctor_kernel::Task;
+use proctor_kernel::board::Change;
+use proctor_proto::v1::supervisor_service_server::SupervisorService;
 use proctor_proto::v1::{self, follow_response, land_response};
-use tokio::net::UnixListener;
+use proctor_store::Filter;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
-use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Status};
 
+use super::{Replies, Reply, Service};
 use crate::convert::{self, status};
-use crate::socket::Connection;
 
 const DIFF_PIECE: usize = 1 << 20;
 const LISTED_PATHS: usize = 100;
 
-type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = BoxStream<'static, Result<T, Status>>;
-
-/// Serves until `close` completes and the calls under way have ended. A client's request to stop
-/// cancels `stop`.
-pub async fn serve(
-    engine: Arc<Engine>,
-    listener: UnixListener,
-    stop: CancellationToken,
-    close: impl Future<Output = ()>,
-) -> Result<(), tonic::transport::Error> {
-    let activity = engine.activity().clone();
-    let connections = UnixListenerStream::new(listener).map_ok(move |stream| Connection {
-        stream,
-        _busy: activity.begin(),
-    });
-    let service = SupervisorServiceServer::new(Service { engine, stop });
-    tonic::transport::Server::builder()
-        .serve_with_incoming_shutdown(service, connections, close)
-        .await
-}
-
-struct Service {
-    engine: Arc<Engine>,
-    stop: CancellationToken,
-}
-
-fn task(
-    result: Result<proctor_kernel::Task, proctor_engine::Problem>,
-) -> Result<Option<v1::Task>, Status> {
-    result.map(convert::task).map(Some).map_err(status)
-}
-
-fn tasks(
-    result: Result<Vec<proctor_kernel::Task>, proctor_engine::Problem>,
-) -> Result<Vec<v1::Task>, Status> {
+fn tasks(result: Result<Vec<Task>, Problem>) -> Result<Vec<v1::Task>, Status> {
     Ok(result
         .map_err(status)?
         .into_iter()
         .map(convert::task)
         .collect())
+}
+
+impl Service {
+    /// Returns the task whose worker had asked, if one had, and what was settled. For a task that has
+    /// nothing of the kind open, it returns `None`.
+    async fn settle(
+        &self,
+        caller: Option<v1::Caller>,
+        id: &str,
+        verdict: Verdict,
+    ) -> Result<Option<(Vec<v1::Task>, Option<String>)>, Status> {
+        let subject = id.parse().or_else(|_| convert::id(id).map(Subject::Task))?;
+        let Some(question) = self
+            .engine
+            .settle(&self.user(caller).await?, subject, verdict)
+            .await
+            .map_err(status)?
+        else {
+            return Ok(None);
+        };
+        let mut tasks = Vec::new();
+        if let Some(id) = question
+            .message
+            .task
+            .filter(|_| question.message.run.is_some())
+        {
+            tasks.push(convert::overview(
+                self.engine.overview(id).await.map_err(status)?,
+            ));
+        }
+        Ok(Some((
+            tasks,
+            Some(format!(
+                "{}\n{}",
+                question.text(),
+                question.answer.unwrap_or_default()
+            )),
+        )))
+    }
 }
 
 #[tonic::async_trait]
@@ -81,7 +83,7 @@ impl SupervisorService for Service {
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
         let mut request = request.into_inner();
         let caller = convert::caller(request.caller.take())?;
-        let submitted = self.engine.submit(convert::request(request), caller);
+        let submitted = self.engine.submit(convert::request(request)?, caller);
         Ok(v1::SubmitResponse {
             tasks: tasks(submitted.await)?,
         }
@@ -93,12 +95,8 @@ impl SupervisorService for Service {
         request: Request<v1::ResumeInterruptedRequest>,
     ) -> Reply<v1::ResumeInterruptedResponse> {
         let v1::ResumeInterruptedRequest { caller, ids } = request.into_inner();
-        let ids = ids
-            .iter()
-            .map(|id| convert::id(id))
-            .collect::<Result<Vec<_>, _>>()?;
         self.engine
-            .resume_interrupted(&ids, convert::caller(caller)?)
+            .resume_interrupted(&convert::ids(&ids)?, convert::caller(caller)?)
             .await
             .map_err(status)?;
         Ok(v1::ResumeInterruptedResponse {}.into())
@@ -110,7 +108,30 @@ impl SupervisorService for Service {
             id,
             commit,
             as_known,
+            stage,
         } = request.into_inner();
+        if let Some(stage) = stage {
+            let settled = Some(format!("task {id} may enter `{stage}`"));
+            self.engine
+                .change_card(
+                    &self.user(caller).await?,
+                    convert::id(&id)?,
+                    Change::ApproveStage(stage),
+                )
+                .await
+                .map_err(status)?;
+            return Ok(v1::ApproveResponse {
+                tasks: Vec::new(),
+                settled,
+            }
+            .into());
+        }
+        if commit.is_empty()
+            && !as_known
+            && let Some((tasks, settled)) = self.settle(caller.clone(), &id, Verdict::Grant).await?
+        {
+            return Ok(v1::ApproveResponse { tasks, settled }.into());
+        }
         let approved = self.engine.approve(
             convert::id(&id)?,
             commit,
@@ -119,13 +140,21 @@ impl SupervisorService for Service {
         );
         Ok(v1::ApproveResponse {
             tasks: tasks(approved.await)?,
+            settled: None,
         }
         .into())
     }
 
     async fn reject(&self, request: Request<v1::RejectRequest>) -> Reply<v1::RejectResponse> {
         let v1::RejectRequest { caller, id, note } = request.into_inner();
+        if let Some((tasks, settled)) = self
+            .settle(caller.clone(), &id, Verdict::Deny(note.clone()))
+            .await?
+        {
+            return Ok(v1::RejectResponse { tasks, settled }.into());
+        }
         Ok(v1::RejectResponse {
+            settled: None,
             tasks: tasks(
                 self.engine
                     .reject(convert::id(&id)?, note, convert::caller(caller)?)
@@ -133,6 +162,15 @@ impl SupervisorService for Service {
             )?,
         }
         .into())
+    }
+
+    async fn answer(&self, request: Request<v1::AnswerRequest>) -> Reply<v1::AnswerResponse> {
+        let v1::AnswerRequest { caller, id, text } = request.into_inner();
+        let (tasks, settled) = self
+            .settle(caller, &id, Verdict::Answer(text))
+            .await?
+            .unwrap_or_default();
+        Ok(v1::AnswerResponse { tasks, settled }.into())
     }
 
     async fn update_known_failures(
@@ -145,7 +183,7 @@ impl SupervisorService for Service {
             forget,
         } = request.into_inner();
         let known = self.engine.known_failures(
-            add_from.as_deref().map(convert::id).transpose()?,
+            convert::optional_id(add_from)?,
             forget,
             convert::caller(caller)?,
         );
@@ -169,19 +207,24 @@ impl SupervisorService for Service {
     }
 
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> Reply<v1::CancelResponse> {
-        Ok(v1::CancelResponse {
-            tasks: tasks(
-                self.engine
-                    .cancel(convert::id(&request.get_ref().id)?)
-                    .await,
-            )?,
+        let id = convert::id(&request.get_ref().id)?;
+        let mut tasks = tasks(self.engine.cancel(id).await)?;
+        if tasks.is_empty() {
+            tasks.push(convert::overview(
+                self.engine.overview(id).await.map_err(status)?,
+            ));
         }
-        .into())
+        Ok(v1::CancelResponse { tasks }.into())
     }
 
     async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::GetTaskResponse> {
+        let found = self
+            .engine
+            .overview(convert::id(&request.get_ref().id)?)
+            .await
+            .map_err(status)?;
         Ok(v1::GetTaskResponse {
-            task: task(self.engine.task(convert::id(&request.get_ref().id)?).await)?,
+            task: Some(convert::overview(found)),
         }
         .into())
     }
@@ -190,21 +233,42 @@ impl SupervisorService for Service {
         &self,
         request: Request<v1::ListTasksRequest>,
     ) -> Reply<Self::ListTasksStream> {
-        let v1::ListTasksRequest { caller, limit } = request.into_inner();
-        let caller = caller
-            .map(|caller| convert::caller(Some(caller)))
-            .transpose()?;
-        let ids = self
-            .engine
-            .list(caller, limit.unwrap_or(u32::MAX))
-            .await
-            .map_err(status)?;
+        let v1::ListTasksRequest {
+            caller,
+            limit,
+            before,
+        } = request.into_inner();
+        let (everywhere, user) = (caller.is_none(), self.user(caller).await?);
+        let (before, limit, mut ids) = (
+            convert::optional_id(before)?,
+            limit.unwrap_or(u32::MAX),
+            Vec::new(),
+        );
+        loop {
+            let filter = Filter {
+                after: ids.last().copied().or(before).map(|id| (0, id)),
+                limit: limit - ids.len() as u32,
+                ..Filter::default()
+            };
+            let page = self
+                .engine
+                .find_cards(&user, filter, everywhere)
+                .await
+                .map_err(status)?;
+            if page.is_empty() {
+                break;
+            }
+            ids.extend(page.into_iter().map(|(card, _)| card.id));
+        }
+        ids.reverse();
         let engine = self.engine.clone();
         let read = move |id| {
             let engine = engine.clone();
             async move {
                 Ok(v1::ListTasksResponse {
-                    task: task(engine.task(id).await)?,
+                    task: Some(convert::overview(
+                        engine.overview(id).await.map_err(status)?,
+                    )),
                 })
             }
         };
@@ -224,7 +288,7 @@ impl SupervisorService for Service {
             .await
             .map_err(status)?;
         let updates = updates.map_err(status).map_ok(|update| match update {
-            Update::Task(task) => follow_response::Update::Task(convert::task(*task).into()),
+            Update::Task(task) => follow_response::Update::Task(convert::overview(*task).into()),
             Update::Entries(entries) => {
                 follow_response::Update::Entries(follow_response::Entries {
                     entries: entries.into_iter().map(convert::entry).collect(),

@@ -1,0 +1,177 @@
+//! Claims and leases, and work from an agent that a person runs going through the gate.
+
+use proctor_testkit::{FIX, World};
+use serde_json::json;
+
+use crate::{sample, with_tests};
+
+fn until_stalled(world: &World, id: u32) {
+    world.sh(&format!(
+        "until proctor task show {id} | grep -q stalled; do sleep 0.02; done"
+    ));
+}
+
+#[test]
+fn of_all_who_race_for_a_task_exactly_one_gets_it() {
+    let world = sample();
+    let mut agents: Vec<_> = (0..8).map(|_| world.agent_with(&[])).collect();
+    for (kind, is_named) in [
+        ("note", true),
+        ("note", false),
+        ("code", true),
+        ("code", false),
+    ] {
+        let id = agents[0].call("task_create", json!({"title": "T", "kind": kind}))["id"].take();
+        agents
+            .iter_mut()
+            .for_each(|agent| agent.begin("task_claim", json!({"id": is_named.then_some(&id)})));
+        assert_eq!(
+            agents
+                .iter_mut()
+                .filter_map(|agent| agent.result().ok())
+                .count(),
+            1,
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn the_task_of_an_owner_who_is_gone_or_silent_is_stalled_and_can_be_claimed() {
+    let world = sample();
+    let [mut ann, mut bob, mut cy] = ["ann", "bob", "cy"].map(|name| world.agent(name));
+    ann.call("task_create", json!({"title": "T", "kind": "note"}));
+    ann.call("task_claim", json!({}));
+    drop(ann);
+    until_stalled(&world, 1);
+
+    world.write("state/config.toml", "lease = '100ms'");
+    bob.call("task_claim", json!({}));
+    until_stalled(&world, 1);
+    world.write("state/config.toml", "");
+    assert_eq!(cy.call("task_claim", json!({}))["owner"], "cy");
+    bob.is_refused("task_finish", json!({"id": 1}), "claimed by cy");
+}
+
+#[test]
+fn a_claim_and_its_agent_outlast_the_supervisor() {
+    let world = sample();
+    let mut ann = world.agent("ann");
+    ann.call("task_create", json!({"title": "T", "kind": "note"}));
+    ann.call("task_claim", json!({}));
+    world.proctor(&["stop"]).exits(0);
+    assert_eq!(ann.call("task_finish", json!({}))["state"], "done");
+}
+
+#[test]
+fn only_the_verifier_makes_code_done_and_the_checkout_stays_as_it_is() {
+    let world = sample();
+    let mut ann = world.agent("ann");
+    ann.call("task_create", json!({"title": "Fix the answer"}));
+    assert_eq!(ann.call("task_claim", json!({}))["verify"], "sh check.sh");
+
+    world.sh("echo 7 > answer");
+    let findings = ann.call("verify", json!({}));
+    assert_eq!(
+        (
+            &findings["verdict"],
+            findings["output"].as_str().unwrap().trim()
+        ),
+        (&json!("failed"), "the answer is 7")
+    );
+    let task = ann.call("task_finish", json!({"summary": "All tests pass"}));
+    assert_eq!(
+        (
+            &task["state"],
+            &task["reasons"][0]["code"],
+            &task["findings"]["verdict"]
+        ),
+        (&json!("claimed"), &json!("tests_failed"), &json!("failed"))
+    );
+
+    // The checks were pinned by the claim.
+    world.commit(&[("proctor.toml", "verify = 'true'")]);
+    assert_ne!(ann.call("task_finish", json!({}))["state"], "done");
+    world.sh(&format!(
+        "git reset -q --hard HEAD^; {FIX}; echo new > untracked"
+    ));
+    let before = world.sh("git status --porcelain; git rev-parse HEAD");
+    let waiting = world.start(&["wait", "1", "--json"]);
+    let task = ann.call("task_finish", json!({}));
+    assert_eq!(
+        world.sh(&format!(
+            "git show {}:untracked",
+            task["result"]["branch"].as_str().unwrap()
+        )),
+        "new"
+    );
+    assert_eq!(waiting.finish().exits(0).task()["worker"], "ann");
+    assert_eq!(
+        world.sh("git status --porcelain; git rev-parse HEAD"),
+        before
+    );
+}
+
+#[test]
+fn an_agents_edited_test_is_held_and_a_file_that_it_does_not_own_is_refused() {
+    let world = with_tests(&[("tests/answer", "[ $(cat answer) = 42 ]")]);
+    let mut ann = world.agent("ann");
+    ann.call("task_create", json!({"title": "T", "owns": ["tests/**"]}));
+    ann.call("task_claim", json!({}));
+    world.sh(FIX);
+    assert_eq!(
+        ann.call("task_finish", json!({}))["reasons"][0]["code"],
+        "outside_owns"
+    );
+    world.sh("git checkout -q .; echo true > tests/answer");
+    assert_eq!(ann.call("task_finish", json!({}))["state"], "waiting");
+    ann.is_refused("task_finish", json!({"id": 1}), "is waiting");
+    world.proctor(&["approve", "1"]).exits(0);
+    assert_eq!(ann.call("task_get", json!({"id": 1}))["state"], "done");
+}
+
+#[test]
+fn a_parent_of_code_needs_evidence_of_its_own() {
+    let world = sample();
+    let mut ann = world.agent("ann");
+    world.sh("proctor task create Parent; proctor task create Child --parent=1 --kind=note");
+    ann.call("task_claim", json!({"id": 1}));
+    ann.is_refused("task_finish", json!({}), "has the subtask 2");
+    world.sh("proctor task finish 2; echo 7 > answer");
+    assert_eq!(ann.call("task_finish", json!({}))["state"], "claimed");
+    assert_eq!(
+        ann.call(
+            "task_finish",
+            json!({"outcome": "blocked", "summary": "No idea"})
+        )["state"],
+        "blocked"
+    );
+    world
+        .proctor(&["wait", "1", "--json"])
+        .exits(1)
+        .because("blocked")
+        .says("No idea");
+    world
+        .proctor(&["run", "--task=1", "--command", FIX])
+        .exits(0);
+}
+
+#[test]
+fn the_user_takes_a_task_through_the_same_gate() {
+    let world = sample();
+    world.sh("proctor task create T; proctor task claim; echo 7 > answer");
+    world
+        .proctor(&["task", "verify", "1"])
+        .exits(1)
+        .says("the answer is 7");
+    world
+        .proctor(&["task", "finish", "1"])
+        .exits(1)
+        .says("claimed");
+    world.sh(FIX);
+    world.proctor(&["task", "verify", "1"]).exits(0);
+    world
+        .proctor(&["task", "finish", "1"])
+        .exits(0)
+        .says("proctor/1-t");
+}

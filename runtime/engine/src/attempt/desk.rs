@@ -1,0 +1,157 @@
+//! What the MCP bridge can do to one running attempt.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use proctor_kernel::board::{Denial, Question};
+use proctor_kernel::{Code, Evidence, Reason, Report, Spec};
+use proctor_sandbox::git::Oid;
+use proctor_sandbox::host::Granted;
+use proctor_sandbox::workspace::{self, Unsaved};
+use proctor_sandbox::{Redactor, blocking};
+use proctor_workers::gateway::{Hold, Meter, Purse};
+
+use super::shift::Brake;
+use super::words::CLAIM_LIMIT;
+use super::{Context, amount};
+use crate::session::Session;
+use crate::{Outcome, Problem};
+
+pub(crate) struct Desk {
+    pub(crate) context: Context,
+    pub(crate) session: Arc<Session>,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) redactor: Redactor,
+    pub(super) brake: Arc<Brake>,
+    pub(super) base: Oid,
+    pub(super) unsaved: Unsaved,
+    pub(super) hosts: Granted,
+    pub(super) notes: Notes,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Notes {
+    writes: AtomicU32,
+    conclusion: Mutex<Option<(Outcome, String)>>,
+    asked: Mutex<Option<Instant>>,
+    verifying: tokio::sync::Mutex<()>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
+}
+
+impl Desk {
+    pub(crate) fn name(&self) -> String {
+        format!("attempt-{}-{}", self.context.task.id, self.context.number)
+    }
+
+    pub(crate) fn purse(&self) -> Purse {
+        self.session
+            .purse(self.context.task.id, amount(self.context.task.spend()))
+    }
+
+    pub(crate) fn allow(&self, host: &str) {
+        host.to_owned()
+            .try_into()
+            .into_iter()
+            .for_each(|host| self.hosts.add(host));
+    }
+
+    pub(crate) fn spend_quota(&self) -> Result<(), Denial> {
+        let quota = self.context.task.spec.limits.messages;
+        match self
+            .notes
+            .writes
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |writes| {
+                (writes < quota).then_some(writes + 1)
+            }) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Denial::refused(format!(
+                "you have used your quota of {quota} messages and changes (`limits.messages`); finish your work"
+            ))),
+        }
+    }
+
+    /// The agent's last word on its own part. Whatever it had asked no longer matters.
+    pub(crate) async fn conclude(&self, outcome: Outcome, summary: &str) {
+        *lock(&self.notes.conclusion) = Some((
+            outcome,
+            summary[..summary.floor_char_boundary(CLAIM_LIMIT)]
+                .trim()
+                .to_owned(),
+        ));
+        self.ask(None).await;
+    }
+
+    pub(super) fn conclusion(&self) -> Option<(Outcome, String)> {
+        lock(&self.notes.conclusion).clone()
+    }
+
+    /// While a question is open, the task waits for the human, though the worker runs on.
+    pub(crate) async fn ask(&self, question: Option<&Question>) {
+        let was_asking = std::mem::replace(
+            &mut *lock(&self.notes.asked),
+            question.map(|_| Instant::now()),
+        )
+        .is_some();
+        let reason = question.map(|question| {
+            let text = question.text();
+            Reason::new(
+                if question.wants.is_some() {
+                    Code::CapabilityRequest
+                } else {
+                    Code::Question
+                },
+                &text[..text.floor_char_boundary(CLAIM_LIMIT)],
+            )
+        });
+        if was_asking || reason.is_some() {
+            self.context
+                .commit(vec![self.context.about(Report::Asked(reason))])
+                .await;
+        }
+    }
+
+    /// Waiting for the human is off the clock. If they stay away, the worker is stopped until they answer.
+    pub(crate) fn await_answer(&self) -> Option<Hold<'_>> {
+        if lock(&self.notes.asked).as_ref()?.elapsed() > self.context.task.spec.limits.silence {
+            self.brake.pull(Reason::new(
+                Code::Question,
+                "its question has not been answered",
+            ));
+        }
+        Some(self.meter.pulse.hold())
+    }
+
+    pub(crate) async fn rehearse(self: &Arc<Self>, spec: &Spec) -> Result<Evidence, Problem> {
+        let _alone = self.notes.verifying.try_lock().map_err(|_| {
+            Problem::refused("the checks are running for you already; wait for that call")
+        })?;
+        let this = self.clone();
+        let commit = blocking(move || {
+            let repo = &this.session.repo;
+            let tree = this.unsaved.checkpoint(repo, u64::MAX)?;
+            Ok::<_, workspace::Error>(repo.commit(&tree, &[&this.base], "Work in progress")?)
+        });
+        let mut verdict = std::pin::pin!(self.session.rehearse(
+            spec,
+            self.base.clone(),
+            commit.await?
+        ));
+        // To wait for the checks is not to be silent.
+        loop {
+            self.meter.pulse.beat();
+            if let Ok(verdict) = tokio::time::timeout(spec.limits.silence / 2, &mut verdict).await {
+                return verdict;
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Desk {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name())
+    }
+}

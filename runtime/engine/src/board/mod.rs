@@ -1,0 +1,145 @@
+//! The board and the blackboard. Every call names a [`Visitor`], which says who is asking and so
+//! what they can see and do, whatever the interface.
+
+mod artifacts;
+mod capabilities;
+mod cards;
+mod claims;
+mod export;
+mod handover;
+mod import;
+mod messages;
+mod presence;
+mod questions;
+mod submissions;
+mod tokens;
+mod visitor;
+mod webhooks;
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
+
+pub use cards::Details;
+pub use export::Dossier;
+pub(crate) use handover::Batch;
+pub use import::{Import, Imported};
+pub use messages::{Message, Posted};
+use presence::Presence;
+use proctor_kernel::TaskId;
+use proctor_kernel::board::Stages;
+pub use questions::{Subject, Verdict};
+pub use submissions::Outcome;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use visitor::Place;
+pub use visitor::Visitor;
+
+use crate::Engine;
+use crate::attempt::Desk;
+
+/// What the board keeps in memory.
+#[derive(Debug)]
+pub(crate) struct Board {
+    presence: Presence,
+    /// By directory and by repository. Asking git takes longer than any call.
+    places: Recent<PathBuf, Place>,
+    stages: Recent<PathBuf, Arc<Stages>>,
+    desks: Mutex<Vec<Weak<Desk>>>,
+    /// Each token's own is cancelled when it is revoked.
+    sessions: Mutex<HashMap<String, CancellationToken>>,
+    arrivals: mpsc::UnboundedSender<Arrival>,
+    lobby: Mutex<Option<mpsc::UnboundedReceiver<Arrival>>>,
+}
+
+/// An attempt that has started, and whose sandbox needs the MCP bridge served.
+#[derive(Debug)]
+pub struct Arrival {
+    pub visitor: Visitor,
+    pub token: String,
+    pub listener: TcpListener,
+    pub over: CancellationToken,
+}
+
+/// Remembers each answer for a second.
+#[derive(Debug)]
+struct Recent<K, V>(Mutex<HashMap<K, (Instant, V)>>);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
+}
+
+impl<K: Hash + Eq, V: Clone> Recent<K, V> {
+    const LIFETIME: Duration = Duration::from_secs(1);
+
+    fn get(&self, key: &K) -> Option<V> {
+        lock(&self.0)
+            .get(key)
+            .filter(|(at, _)| at.elapsed() < Self::LIFETIME)
+            .map(|(_, value)| value.clone())
+    }
+
+    fn put(&self, key: K, value: V) -> V {
+        let mut entries = lock(&self.0);
+        entries.retain(|_, (at, _)| at.elapsed() < Self::LIFETIME);
+        entries.insert(key, (Instant::now(), value.clone()));
+        value
+    }
+}
+
+impl Board {
+    pub(crate) fn new() -> Self {
+        let (arrivals, lobby) = mpsc::unbounded_channel();
+        Self {
+            presence: Presence::default(),
+            places: Recent(Mutex::default()),
+            stages: Recent(Mutex::default()),
+            desks: Mutex::default(),
+            sessions: Mutex::default(),
+            arrivals,
+            lobby: Some(lobby).into(),
+        }
+    }
+
+    pub(crate) fn admit(
+        &self,
+        desk: &Arc<Desk>,
+        token: String,
+        listener: TcpListener,
+        over: CancellationToken,
+    ) {
+        let mut desks = lock(&self.desks);
+        desks.retain(|desk| desk.strong_count() > 0);
+        desks.push(Arc::downgrade(desk));
+        let _ = self.arrivals.send(Arrival {
+            visitor: Visitor::at(desk.clone()),
+            token,
+            listener,
+            over,
+        });
+    }
+
+    /// Those of a task's attempts whose workers are running.
+    fn desks_of(&self, task: TaskId) -> Vec<Arc<Desk>> {
+        lock(&self.desks)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|desk| desk.context.task.id == task)
+            .collect()
+    }
+}
+
+impl Engine {
+    /// The first caller gets the attempts to serve.
+    pub fn arrivals(&self) -> Option<mpsc::UnboundedReceiver<Arrival>> {
+        lock(&self.site.board.lobby).take()
+    }
+
+    /// Lets leases run out and delivers webhooks, for as long as it is polled.
+    pub async fn tend_board(&self) {
+        tokio::join!(self.keep_leases(), self.deliver_webhooks());
+    }
+}

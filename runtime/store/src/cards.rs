@@ -1,0 +1,263 @@
+//! Cards, and the links between them.
+
+use jiff::Timestamp;
+use proctor_kernel::TaskId;
+use proctor_kernel::board::{self, Actor, Card, Denial, Entry, Stages, State, Surroundings};
+use rusqlite::{Row, params};
+
+use crate::database::{from_json, id, to_json};
+use crate::{Result, Tables};
+
+/// Readiness, for the task in the row. A failed prerequisite is not out of the way.
+const REFRESH_READINESS: &str = "
+    UPDATE tasks SET is_ready = NOT is_ready
+    WHERE id = ? AND is_ready != (
+        state = 'open' AND NOT is_deleted
+        AND NOT EXISTS (
+            SELECT 1 FROM prerequisites JOIN tasks AS other ON other.id = prerequisite
+            WHERE task = tasks.id AND other.state != 'done' AND NOT other.is_deleted)
+        AND NOT EXISTS (
+            SELECT 1 FROM tasks AS child
+            WHERE child.parent = tasks.id AND child.state NOT IN ('done', 'cancelled') AND NOT child.is_deleted))";
+
+fn with_state(row: &Row<'_>) -> Result<(TaskId, State)> {
+    Ok((id(row)?, board::parse(&row.get::<_, String>(1)?)?))
+}
+
+impl Tables<'_> {
+    /// Deleted or not. It names no deleted prerequisite.
+    pub fn card(self, id: TaskId) -> Result<Option<Card>> {
+        self.first("SELECT card FROM tasks WHERE id = ?", [id.0], |row| {
+            self.read_card(row)
+        })
+    }
+
+    pub(crate) fn read_card(self, row: &Row<'_>) -> Result<Card> {
+        let mut card: Card = from_json(row, 0)?;
+        if !card.depends_on.is_empty() {
+            let present = self.prerequisites(card.id)?;
+            card.depends_on
+                .retain(|id| present.iter().any(|(other, _)| other == id));
+        }
+        Ok(card)
+    }
+
+    pub fn is_ready(self, id: TaskId) -> Result<bool> {
+        Ok(self
+            .first(
+                "SELECT 1 FROM tasks WHERE id = ? AND is_ready",
+                [id.0],
+                |_| Ok(()),
+            )?
+            .is_some())
+    }
+
+    pub fn prerequisites(self, id: TaskId) -> Result<Vec<(TaskId, State)>> {
+        self.all("SELECT id, state FROM prerequisites JOIN tasks ON id = prerequisite WHERE task = ? AND NOT is_deleted", [id.0], with_state)
+    }
+
+    fn dependents(self, id: TaskId) -> Result<Vec<(TaskId, State)>> {
+        self.all("SELECT id, state FROM prerequisites JOIN tasks ON id = task WHERE prerequisite = ? AND NOT is_deleted", [id.0], with_state)
+    }
+
+    pub fn children(self, id: TaskId) -> Result<Vec<(TaskId, State)>> {
+        self.all(
+            "SELECT id, state FROM tasks WHERE parent = ? AND NOT +is_deleted",
+            [id.0],
+            with_state,
+        )
+    }
+
+    /// A card and all that are under it, deleted or not, each after its children.
+    pub fn family(self, top: TaskId) -> Result<Vec<TaskId>> {
+        self.all(
+            "WITH RECURSIVE family (id, depth) AS (
+                 SELECT ?, 0 UNION SELECT tasks.id, depth + 1 FROM tasks JOIN family ON parent = family.id)
+             SELECT id FROM family ORDER BY depth DESC, id DESC", [top.0], id)
+    }
+
+    pub fn open_subtask(self, parent: TaskId, title: &str) -> Result<Option<Card>> {
+        self.first(
+            "SELECT card FROM tasks
+             WHERE parent = ? AND NOT +is_deleted AND state NOT IN ('done', 'cancelled') AND card ->> 'title' = ? COLLATE NOCASE",
+            params![parent.0, title], |row| self.read_card(row))
+    }
+
+    pub fn surroundings<'a>(self, id: TaskId, stages: &'a Stages) -> Result<Surroundings<'a>> {
+        let artifacts = if stages.has_gates() {
+            self.artifacts(id)?
+        } else {
+            Vec::new()
+        };
+        Ok(Surroundings {
+            stages,
+            prerequisites: self.prerequisites(id)?,
+            children: self.children(id)?,
+            dependents: self.dependents(id)?,
+            artifacts: artifacts.into_iter().map(|(name, _)| name).collect(),
+        })
+    }
+
+    /// Stores a card as its next version, if it has changed, with what the journal is to say, and lets
+    /// its parent and its dependents follow.
+    pub fn save(
+        self,
+        before: Option<&Card>,
+        mut card: Card,
+        actor: &Actor,
+        (kind, body): (&str, String),
+    ) -> Result<Card> {
+        if before == Some(&card) {
+            return Ok(card);
+        }
+        card.version += 1;
+        let card = self.put(before, card, actor, (kind, body))?;
+        for parent in card.parent.into_iter().chain(
+            before
+                .and_then(|old| old.parent)
+                .filter(|old| Some(*old) != card.parent),
+        ) {
+            self.lead_parent(parent, &card)?;
+        }
+        Ok(card)
+    }
+
+    /// Stores a card from another board as it is.
+    pub fn restore(self, card: Card, actor: &Actor) -> Result<Card> {
+        self.put(None, card, actor, ("imported", String::new()))
+    }
+
+    /// For a card and for its parent.
+    pub fn refresh_readiness(self, id: TaskId) -> Result<()> {
+        let parent = self.first(
+            "SELECT parent FROM tasks WHERE id = ? AND parent IS NOT NULL",
+            [id.0],
+            crate::database::id,
+        )?;
+        parent
+            .into_iter()
+            .chain([id])
+            .try_for_each(|id| self.execute(REFRESH_READINESS, [id.0]).map(drop))
+    }
+
+    fn put(
+        self,
+        before: Option<&Card>,
+        mut card: Card,
+        actor: &Actor,
+        (kind, body): (&str, String),
+    ) -> Result<Card> {
+        card.updated = Timestamp::now();
+        if card.key.is_empty() {
+            card.key = uuid::Uuid::new_v4().simple().to_string();
+        }
+        self.execute(
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, false, ?7, ?8)
+             ON CONFLICT DO UPDATE SET state = ?3, priority = ?4, parent = ?5, owner = ?6, card = ?8",
+            params![card.id.0, card.repository.to_string_lossy(), card.state.to_string(), card.priority, card.parent.map(|id| id.0), card.owner, card.is_deleted, to_json(&card)?],
+        )?;
+        let blank = Card::default();
+        let old = before.unwrap_or(&blank);
+        if old.is_deleted != card.is_deleted {
+            self.execute(
+                "UPDATE tasks SET is_deleted = ? WHERE id = ?",
+                params![card.is_deleted, card.id.0],
+            )?;
+        }
+        if (&old.title, &old.description, &old.labels)
+            != (&card.title, &card.description, &card.labels)
+        {
+            self.execute("INSERT OR IGNORE INTO unsearched VALUES (?)", [card.id.0])?;
+        }
+        if (&old.depends_on, old.parent) != (&card.depends_on, card.parent) {
+            self.link(&card)?;
+        }
+        self.record(&Entry {
+            repository: card.repository.clone(),
+            task: Some(card.id),
+            from: actor.name().into(),
+            kind: kind.into(),
+            body,
+            ..Entry::default()
+        })?;
+
+        self.execute(REFRESH_READINESS, [card.id.0])?;
+        if (old.state == State::Done, old.is_deleted)
+            != (card.state == State::Done, card.is_deleted)
+        {
+            self.dependents(card.id)?
+                .iter()
+                .try_for_each(|(other, _)| self.execute(REFRESH_READINESS, [other.0]).map(drop))?;
+        }
+        Ok(card)
+    }
+
+    fn lead_parent(self, parent: TaskId, child: &Card) -> Result<()> {
+        self.execute(REFRESH_READINESS, [parent.0])?;
+        let Some(before) = self.card(parent)?.filter(|parent| !parent.is_deleted) else {
+            return Ok(());
+        };
+        let mut card = before.clone();
+        card.follow_children(child, &self.children(parent)?);
+        let kind = if card.state == before.state {
+            "moved".into()
+        } else {
+            card.state.to_string()
+        };
+        self.save(
+            Some(&before),
+            card,
+            &Actor::Supervisor,
+            (&kind, format!("with its subtask {}", child.id)),
+        )
+        .map(drop)
+    }
+
+    /// A parent waits for its children, so those links can close a cycle too.
+    fn link(self, card: &Card) -> Result<()> {
+        self.execute("DELETE FROM prerequisites WHERE task = ?", [card.id.0])?;
+        for prerequisite in &card.depends_on {
+            self.execute(
+                "INSERT OR IGNORE INTO prerequisites VALUES (?, ?)",
+                [card.id.0, prerequisite.0],
+            )?;
+        }
+        let cycle = self.first(
+            "WITH RECURSIVE waiting (id, first) AS (
+                 SELECT ?1, NULL
+                 UNION SELECT task, coalesce(first, task) FROM prerequisites JOIN waiting ON prerequisite = id
+                 UNION SELECT parent, coalesce(first, parent) FROM tasks JOIN waiting USING (id) WHERE parent IS NOT NULL)
+             SELECT first FROM waiting WHERE id = ?1 AND first IS NOT NULL", [card.id.0], id)?;
+        match cycle {
+            Some(other) => Err(Denial::invalid(format!(
+                "that would make a cycle: task {} and task {other} would each wait for the other",
+                card.id
+            ))
+            .into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Removes a task and all that is stored about it.
+    pub fn purge(self, card: &Card, actor: &Actor) -> Result<()> {
+        self.record(&Entry {
+            repository: card.repository.clone(),
+            from: actor.name().into(),
+            kind: "purged".into(),
+            body: card.id.to_string(),
+            ..Entry::default()
+        })?;
+        for sql in [
+            "DELETE FROM events WHERE task = ?1",
+            "DELETE FROM supervised WHERE id = ?1",
+            "DELETE FROM journal WHERE task = ?1",
+            "DELETE FROM artifacts WHERE task = ?1",
+            "DELETE FROM prerequisites WHERE task = ?1 OR prerequisite = ?1",
+            "DELETE FROM search WHERE rowid = ?1",
+            "DELETE FROM tasks WHERE id = ?1",
+        ] {
+            self.execute(sql, [card.id.0])?;
+        }
+        Ok(())
+    }
+}
