@@ -42,6 +42,10 @@ impl World {
 }
 
 impl Agent {
+    pub fn id(&self) -> u32 {
+        self.bridge.id()
+    }
+
     pub fn send_line(&mut self, line: &str) {
         self.bridge
             .stdin

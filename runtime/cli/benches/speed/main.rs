@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod board;
 mod supervisor;
 
 use std::sync::Arc;
@@ -64,6 +65,9 @@ fn main() {
         ("gateway", supervisor::gateway),
         ("memory", supervisor::memory),
         ("restart", supervisor::restart),
+        ("bridge", board::bridge),
+        ("board", board::large),
+        ("watch", board::watch),
         ("sandbox start", sandbox_start),
         ("many tasks", many_tasks),
         ("verdict", verdict),

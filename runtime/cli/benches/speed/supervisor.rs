@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use proctor_testkit::{FIX, KEY, Model, Running, SAMPLE, World};
+use proctor_testkit::{FIX, KEY, Model, SAMPLE, World};
 use serde_json::json;
 
 use crate::{PROCTOR, report};
@@ -38,7 +38,7 @@ pub(crate) fn memory() {
     let world = World::new(PROCTOR, SAMPLE);
     let supervisor = world.start(&["serve"]).until("listening");
     world.run(FIX).exits(0);
-    println!("  idle, after a task: {}", resident(&supervisor));
+    println!("  idle, after a task: {}", resident(supervisor.id()));
 
     world.write(
         "home/tasks.toml",
@@ -48,11 +48,11 @@ pub(crate) fn memory() {
         .proctor(&["run", "--detach", "--file=../tasks.toml", "--jobs=200"])
         .exits(0);
     world.sh("until [ $(grep -l '\"idle\"' \"$PROCTOR_HOME\"/transcripts/* | wc -l) = 200 ]; do sleep 1; done; sleep 35");
-    println!("  200 idle workers: {}", resident(&supervisor));
+    println!("  200 idle workers: {}", resident(supervisor.id()));
 }
 
-fn resident(process: &Running) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+pub(crate) fn resident(process: u32) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let megabytes = |field| {
         let line = status
             .lines()
@@ -74,8 +74,10 @@ pub(crate) fn restart() {
     world.proctor(&["stop"]);
     rusqlite::Connection::open(world.path("state/proctor.db")).unwrap().execute_batch(
         "WITH RECURSIVE copies (id) AS (SELECT 2 UNION ALL SELECT id + 1 FROM copies WHERE id < 100000)
-         INSERT INTO tasks (id, repository, run, state, ended)
-             SELECT copies.id, repository, copies.id, state, ended FROM copies, tasks WHERE tasks.id = 1;
+         INSERT INTO tasks
+             SELECT copies.id, repository, state, priority, parent, owner, is_ready, is_deleted, json_set(card, '$.id', copies.id)
+             FROM copies, tasks WHERE tasks.id = 1;
+         INSERT INTO supervised SELECT tasks.id, tasks.id, phase, ended, shell FROM tasks, supervised WHERE tasks.id > 1 AND supervised.id = 1;
          INSERT INTO events (task, at, version, event)
              SELECT id, at, version, event FROM tasks, events WHERE id > 1 AND task = 1 ORDER BY id, seq").unwrap();
     let time = |_| {
