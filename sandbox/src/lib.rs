@@ -10,6 +10,7 @@ mod environment;
 pub mod git;
 pub mod host;
 mod redact;
+pub mod resident;
 pub mod unattended;
 pub mod workspace;
 

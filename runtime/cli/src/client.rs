@@ -45,6 +45,8 @@ pub(crate) struct Supervisor {
     pub(crate) board: BoardServiceClient<Channel>,
     pub(crate) tokens: TokenServiceClient<Channel>,
     pub(crate) caller: Option<v1::Caller>,
+    /// Whether to go on following a task while a person's own agent has it.
+    pub(crate) outlasts_claims: bool,
 }
 
 impl Shell {
@@ -97,6 +99,7 @@ impl Shell {
             board,
             tokens,
             caller: Some(self.caller(&state)),
+            outlasts_claims: false,
         })
     }
 

@@ -126,6 +126,7 @@ impl Supervisor {
                 id: id.into(),
                 from_start,
                 wait: true,
+                while_claimed: self.outlasts_claims,
             })
             .await?
             .into_inner();
@@ -136,8 +137,8 @@ impl Supervisor {
                 }
                 Some(Update::Task(task)) if task.state() == State::Running => progress.task(&task),
                 Some(Update::Task(task))
-                    if !matches!(task.state(), State::Queued | State::Claimed) =>
-                {
+                    if task.state() == State::Claimed && self.outlasts_claims => {}
+                Some(Update::Task(task)) if task.state() != State::Queued => {
                     return Ok(*task);
                 }
                 _ => {}
@@ -157,7 +158,8 @@ pub(crate) fn conclude(tasks: &[Task], format: Format) -> Result {
     }
     let any = |state| tasks.iter().any(|task| task.state() == state);
     Ok(
-        if any(State::Failed) || any(State::Blocked) || any(State::Cancelled) {
+        if any(State::Claimed) || any(State::Failed) || any(State::Blocked) || any(State::Cancelled)
+        {
             FAILED.into()
         } else if any(State::Waiting) || any(State::Open) {
             NEEDS_A_HUMAN.into()

@@ -88,7 +88,17 @@ pub(crate) async fn land(
         }),
         onto.clone(),
     );
-    blocking(move || advance(&session.repo, &task, branch, &head, &target)).await?;
+    blocking(move || {
+        advance(
+            &session.repo,
+            &task,
+            branch,
+            &head,
+            &target,
+            session.site.depot.scratch_dir()?.path(),
+        )
+    })
+    .await?;
     Ok(Arrival { landing, onto })
 }
 
@@ -216,6 +226,7 @@ fn advance(
     branch: Option<String>,
     head: &Oid,
     target: &Oid,
+    scratch: &std::path::Path,
 ) -> Result<(), Problem> {
     let checkout = repo.checkout();
     if (checkout.branch()?, repo.objects()?.commit("HEAD")?.as_ref()) != (branch, Some(head)) {
@@ -229,7 +240,14 @@ fn advance(
     let moved = if has_its_uncommitted_start {
         checkout.fast_forward_past(head, &oid(&task.spec.base), target)
     } else {
-        checkout.fast_forward(target)
+        // Work that was handed in from this checkout is still in it.
+        checkout.fast_forward(target).or_else(|error| {
+            if checkout.has_changes(head, target, scratch)? {
+                checkout.fast_forward_past(head, target, target)
+            } else {
+                Err(error)
+            }
+        })
     };
     moved.map_err(|error| match error {
         git::Error::Failed { message, .. } => {

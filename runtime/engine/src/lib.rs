@@ -26,8 +26,8 @@ use std::path::PathBuf;
 
 pub use activity::{Activity, Busy};
 pub use board::{
-    Arrival, Details, Dossier, Import, Imported, Message, Outcome, Posted, Subject, Verdict,
-    Visitor,
+    Arrival, BOARD_DIR, Details, Dossier, Import, Imported, Message, Outcome, Posted, Subject,
+    Verdict, Visitor,
 };
 pub use config::parse_duration;
 pub use doctor::{Finding, Health};
@@ -39,10 +39,11 @@ pub use proctor_sandbox::Environment;
 pub use proctor_sandbox::confine::{Launcher, serve_if_launcher, withhold_inherited_descriptors};
 pub use proctor_sandbox::git;
 use proctor_sandbox::git::Oid;
+pub use proctor_sandbox::resident::shed_code_pages;
 pub use proctor_sandbox::workspace::{Freed, remove_tree};
 pub use proctor_workers::{BRIDGE_TOKEN, BRIDGE_URL, http};
 pub use retention::{Collected, Sweep};
-pub use service::{Engine, Since, Spending, Update};
+pub use service::{Engine, Since, Spending, Until, Update};
 
 /// The shell that a request came from. Its PATH, configuration and keys are the ones used.
 #[derive(Debug, Clone)]

@@ -37,6 +37,16 @@ pub enum Since {
     Now,
 }
 
+/// How long to follow a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Now,
+    /// The supervisor has no more to do, or needs a human.
+    Rest,
+    /// Nor is an agent that a person runs at work on it.
+    Unclaimed,
+}
+
 #[derive(Debug, Clone)]
 pub enum Update {
     Entries(Vec<Entry>),
@@ -94,7 +104,7 @@ impl Engine {
                 return Ok(Vec::new());
             }
             needs = self
-                .results_before(batch.iter().map(|(card, _)| card.id).collect())
+                .results_before(batch.iter().map(|(card, _)| card.id).collect(), true)
                 .await?;
         }
         let site = self.site.clone();
@@ -139,13 +149,12 @@ impl Engine {
         })
     }
 
-    /// The transcript, and the task whenever it changes. The last item is always the task: at rest,
-    /// or without `wait`, as it is once the transcript so far has been read.
+    /// The transcript, and the task whenever it changes. The last item is always the task.
     pub async fn follow(
         self: &Arc<Self>,
         id: TaskId,
         since: Since,
-        wait: bool,
+        until: Until,
     ) -> Result<impl Stream<Item = Result<Update, Problem>> + use<>, Problem> {
         self.overview(id).await?;
         let (engine, transcript) = (self.clone(), self.transcripts.of(id)?);
@@ -172,8 +181,8 @@ impl Engine {
                     let state = task.0.state;
                     yield Update::Task(task.into());
                     match state {
-                        State::Queued | State::Running if wait => {}
-                        State::Claimed if wait => {
+                        State::Queued | State::Running if until != Until::Now => {}
+                        State::Claimed if until == Until::Unclaimed => {
                             engine.outlast(id, |state| state == State::Claimed).await?;
                             shown = None;
                             continue;

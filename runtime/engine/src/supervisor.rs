@@ -480,9 +480,23 @@ impl Supervisor {
 }
 
 pub(crate) async fn stored(store: &Store, id: TaskId) -> Result<Task, Problem> {
-    let unknown = || {
-        Problem::new(ProblemKind::NotFound, format!("there is no task {id}"))
-            .hint("`proctor status --all` lists them")
-    };
-    store.task(id).await?.ok_or_else(unknown)
+    match store
+        .read(move |tables| {
+            tables
+                .task(id)?
+                .map_or_else(|| tables.card(id).map(Err), |task| Ok(Ok(task)))
+        })
+        .await?
+    {
+        Ok(task) => Ok(task),
+        Err(Some(card)) => Err(Problem::refused(format!(
+            "task {id} is {}, and has had no attempt",
+            card.state
+        ))
+        .hint(format!("`proctor task show {id}` has it"))),
+        Err(None) => Err(
+            Problem::new(ProblemKind::NotFound, format!("there is no task {id}"))
+                .hint("`proctor status --all` lists them"),
+        ),
+    }
 }

@@ -1,5 +1,7 @@
 //! Cards, and the links between them.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use proctor_kernel::TaskId;
 use proctor_kernel::board::{self, Actor, Card, Denial, Entry, Stages, State, Surroundings};
@@ -34,11 +36,11 @@ impl Tables<'_> {
 
     pub(crate) fn read_card(self, row: &Row<'_>) -> Result<Card> {
         let mut card: Card = from_json(row, 0)?;
-        if !card.depends_on.is_empty() {
-            let present = self.prerequisites(card.id)?;
-            card.depends_on
-                .retain(|id| present.iter().any(|(other, _)| other == id));
-        }
+        card.depends_on = self
+            .prerequisites(card.id)?
+            .into_iter()
+            .map(|(id, _)| id)
+            .collect();
         Ok(card)
     }
 
@@ -53,7 +55,7 @@ impl Tables<'_> {
     }
 
     pub fn prerequisites(self, id: TaskId) -> Result<Vec<(TaskId, State)>> {
-        self.all("SELECT id, state FROM prerequisites JOIN tasks ON id = prerequisite WHERE task = ? AND NOT is_deleted", [id.0], with_state)
+        self.all("SELECT id, state FROM prerequisites JOIN tasks ON id = prerequisite WHERE task = ? AND NOT is_deleted ORDER BY prerequisite", [id.0], with_state)
     }
 
     fn dependents(self, id: TaskId) -> Result<Vec<(TaskId, State)>> {
@@ -83,6 +85,29 @@ impl Tables<'_> {
             params![parent.0, title], |row| self.read_card(row))
     }
 
+    /// The tasks that were last done on work from this checkout, newest first.
+    pub fn last_handed_in(self, checkout: &Path, limit: u32) -> Result<Vec<Card>> {
+        self.all(
+            "SELECT card FROM supervised CROSS JOIN tasks USING (id)
+             WHERE phase = 'done' AND owner IS NOT NULL AND card ->> '$.pin.checkout' = ? ORDER BY ended DESC, id DESC LIMIT ?",
+            params![checkout.to_string_lossy(), limit], |row| self.read_card(row))
+    }
+
+    /// Each card's key, with its id and when it last changed.
+    pub fn keys(self, repository: &Path) -> Result<Vec<(String, (TaskId, Timestamp))>> {
+        self.all(
+            "SELECT id, card ->> 'key', card -> 'updated' FROM tasks WHERE repository = ?",
+            [repository.to_string_lossy()],
+            |row| Ok((row.get(1)?, (id(row)?, from_json(row, 2)?))),
+        )
+    }
+
+    pub fn was_purged(self, key: &str) -> Result<bool> {
+        Ok(self
+            .first("SELECT 1 FROM purged WHERE key = ?", [key], |_| Ok(()))?
+            .is_some())
+    }
+
     pub fn surroundings<'a>(self, id: TaskId, stages: &'a Stages) -> Result<Surroundings<'a>> {
         let artifacts = if stages.has_gates() {
             self.artifacts(id)?
@@ -110,7 +135,7 @@ impl Tables<'_> {
         if before == Some(&card) {
             return Ok(card);
         }
-        card.version += 1;
+        (card.version, card.updated) = (card.version + 1, Timestamp::now());
         let card = self.put(before, card, actor, (kind, body))?;
         for parent in card.parent.into_iter().chain(
             before
@@ -123,8 +148,8 @@ impl Tables<'_> {
     }
 
     /// Stores a card from another board as it is.
-    pub fn restore(self, card: Card, actor: &Actor) -> Result<Card> {
-        self.put(None, card, actor, ("imported", String::new()))
+    pub fn restore(self, before: Option<&Card>, card: Card, actor: &Actor) -> Result<Card> {
+        self.put(before, card, actor, ("imported", String::new()))
     }
 
     /// For a card and for its parent.
@@ -147,7 +172,6 @@ impl Tables<'_> {
         actor: &Actor,
         (kind, body): (&str, String),
     ) -> Result<Card> {
-        card.updated = Timestamp::now();
         if card.key.is_empty() {
             card.key = uuid::Uuid::new_v4().simple().to_string();
         }
@@ -169,8 +193,10 @@ impl Tables<'_> {
         {
             self.execute("INSERT OR IGNORE INTO unsearched VALUES (?)", [card.id.0])?;
         }
-        if (&old.depends_on, old.parent) != (&card.depends_on, card.parent) {
-            self.link(&card)?;
+        if (&old.depends_on, old.parent, old.is_deleted)
+            != (&card.depends_on, card.parent, card.is_deleted)
+        {
+            self.link(old, &card)?;
         }
         self.record(&Entry {
             repository: card.repository.clone(),
@@ -185,9 +211,13 @@ impl Tables<'_> {
         if (old.state == State::Done, old.is_deleted)
             != (card.state == State::Done, card.is_deleted)
         {
-            self.dependents(card.id)?
-                .iter()
-                .try_for_each(|(other, _)| self.execute(REFRESH_READINESS, [other.0]).map(drop))?;
+            for (other, _) in self.dependents(card.id)? {
+                self.execute(REFRESH_READINESS, [other.0])?;
+                // It may be a parent that waited only for this.
+                if card.state == State::Done {
+                    self.lead_parent(other, &card)?;
+                }
+            }
         }
         Ok(card)
     }
@@ -198,7 +228,7 @@ impl Tables<'_> {
             return Ok(());
         };
         let mut card = before.clone();
-        card.follow_children(child, &self.children(parent)?);
+        card.follow_children(child, &self.children(parent)?, self.is_ready(parent)?);
         let kind = if card.state == before.state {
             "moved".into()
         } else {
@@ -208,14 +238,19 @@ impl Tables<'_> {
             Some(&before),
             card,
             &Actor::Supervisor,
-            (&kind, format!("with its subtask {}", child.id)),
+            (&kind, format!("with task {}", child.id)),
         )
         .map(drop)
     }
 
     /// A parent waits for its children, so those links can close a cycle too.
-    fn link(self, card: &Card) -> Result<()> {
-        self.execute("DELETE FROM prerequisites WHERE task = ?", [card.id.0])?;
+    fn link(self, old: &Card, card: &Card) -> Result<()> {
+        for prerequisite in &old.depends_on {
+            self.execute(
+                "DELETE FROM prerequisites WHERE task = ? AND prerequisite = ?",
+                [card.id.0, prerequisite.0],
+            )?;
+        }
         for prerequisite in &card.depends_on {
             self.execute(
                 "INSERT OR IGNORE INTO prerequisites VALUES (?, ?)",
@@ -225,8 +260,8 @@ impl Tables<'_> {
         let cycle = self.first(
             "WITH RECURSIVE waiting (id, first) AS (
                  SELECT ?1, NULL
-                 UNION SELECT task, coalesce(first, task) FROM prerequisites JOIN waiting ON prerequisite = id
-                 UNION SELECT parent, coalesce(first, parent) FROM tasks JOIN waiting USING (id) WHERE parent IS NOT NULL)
+                 UNION SELECT task, coalesce(first, task) FROM waiting JOIN prerequisites ON prerequisite = waiting.id JOIN tasks ON tasks.id = task WHERE NOT +is_deleted
+                 UNION SELECT parent, coalesce(first, parent) FROM tasks JOIN waiting USING (id) WHERE parent IS NOT NULL AND NOT +is_deleted)
              SELECT first FROM waiting WHERE id = ?1 AND first IS NOT NULL", [card.id.0], id)?;
         match cycle {
             Some(other) => Err(Denial::invalid(format!(
@@ -247,6 +282,7 @@ impl Tables<'_> {
             body: card.id.to_string(),
             ..Entry::default()
         })?;
+        self.execute("INSERT OR IGNORE INTO purged VALUES (?)", [&card.key])?;
         for sql in [
             "DELETE FROM events WHERE task = ?1",
             "DELETE FROM supervised WHERE id = ?1",

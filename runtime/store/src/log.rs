@@ -65,7 +65,8 @@ impl Store {
                 Selection::Open => tables.all("SELECT id FROM supervised WHERE ended IS NULL", [], id),
                 Selection::Of(run) => tables.all("SELECT id FROM supervised WHERE run = ?", [run.first.0], id),
                 Selection::EndedBy(time) => tables.all(
-                    "WITH filed AS (SELECT id, parent FROM tasks WHERE card ->> 'is_filed')
+                    "WITH filed AS (SELECT id, parent FROM tasks WHERE card ->> 'is_filed'
+                         OR id IN (SELECT task FROM artifacts UNION SELECT task FROM journal WHERE sender = 'user' AND recipient IS NOT NULL))
                      SELECT id FROM supervised WHERE run NOT IN (
                          SELECT run FROM supervised
                          WHERE ended IS NULL OR ended > ?
@@ -154,7 +155,9 @@ impl Tables<'_> {
                 from: SUPERVISOR.into(),
                 to: card.owner.clone(),
                 kind: MessageKind::TestResult.to_string(),
-                body: format!("{kind} {body}").trim_end().into(),
+                body: format!("{kind}: {body}")
+                    .trim_end_matches([':', ' '])
+                    .into(),
                 ..Entry::default()
             })?;
         }

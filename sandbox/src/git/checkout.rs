@@ -1,10 +1,11 @@
 //! The user's own work tree: what is uncommitted in it, and bringing a commit into it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
-use super::{Oid, Repo, Result, records};
+use super::{Graft, Oid, Repo, Result, records};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Checkout<'a>(&'a Repo);
@@ -40,6 +41,47 @@ impl Repo {
         self.git("merge-base")
             .args([one.as_str(), other.as_str()])
             .oid()
+    }
+
+    /// The place among some commits of the first that `tree` differs least from.
+    pub fn closest<'a>(&self, commits: impl Iterator<Item = &'a Oid>, tree: &Oid) -> Result<usize> {
+        let distance = |commit| {
+            Ok(self
+                .stat(commit, tree)?
+                .iter()
+                .map(|file| 1 + file.added + file.removed)
+                .sum())
+        };
+        let distances = commits.map(distance).collect::<Result<Vec<u64>>>()?;
+        Ok((0..distances.len())
+            .min_by_key(|&place| distances[place])
+            .unwrap_or_default())
+    }
+
+    /// The change from `start` to `tree`, made on `onto`.
+    pub fn transplant(&self, start: &Oid, tree: &Oid, onto: &Oid) -> Result<Merge> {
+        let on_start = |tree| self.commit(tree, &[start], "Work in progress");
+        self.merge(
+            &on_start(&self.objects()?.tree_of(onto)?)?,
+            &on_start(tree)?,
+        )
+    }
+
+    /// `tree`, with all that is under `dir` as it is in `other`.
+    pub fn with_dir_of(&self, tree: &Oid, dir: &str, other: &Oid) -> Result<Oid> {
+        let mut graft = Graft::default();
+        for change in self
+            .changed_files(other, tree)?
+            .into_iter()
+            .filter(|change| change.path.starts_with(format!("{dir}/").as_bytes()))
+        {
+            graft.put(change.path, change.old);
+        }
+        if graft.is_empty() {
+            Ok(tree.clone())
+        } else {
+            graft.tree(self, tree)
+        }
     }
 
     /// Merges in memory, touching no file.
@@ -90,15 +132,18 @@ impl Checkout<'_> {
         self.0.git("write-tree").env("GIT_INDEX_FILE", &copy).oid()
     }
 
-    /// All that the work tree has, committed or not, as a change to `base`. What `base` has and HEAD
-    /// lacks is not taken for deleted.
-    pub fn work_on(self, base: &Oid, scratch: &Path) -> Result<Merge> {
-        let (tree, head) = (self.tree_with_uncommitted(scratch)?, Oid::new("HEAD"));
-        if self.0.is_ancestor(base, &head)? {
-            return Ok(Merge::Clean { tree });
-        }
-        self.0
-            .merge(base, &self.0.commit(&tree, &[&head], "Work in progress")?)
+    /// Whether the work tree already has every file that differs between two commits as `to` has it.
+    pub fn has_changes(self, from: &Oid, to: &Oid, scratch: &Path) -> Result<bool> {
+        let (repo, tree) = (self.0, self.tree_with_uncommitted(scratch)?);
+        let others: HashSet<_> = repo
+            .changed_files(to, &tree)?
+            .into_iter()
+            .map(|change| change.path)
+            .collect();
+        Ok(repo
+            .changed_files(from, to)?
+            .iter()
+            .all(|change| !others.contains(&change.path)))
     }
 
     /// Commits what has changed under `dir`, and leaves whatever else is staged. Returns whether anything had.

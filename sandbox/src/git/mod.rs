@@ -1,7 +1,7 @@
 //! The user's repository, through the `git` program.
 //!
 //! Git only ever runs with the user's own metadata, never with any that a worker could write. Apart
-//! from [`Checkout::fast_forward`], nothing here changes the user's files, index, HEAD or config.
+//! from [`Checkout`], nothing here changes the user's files, index, HEAD or config.
 
 mod branch;
 mod checkout;

@@ -120,6 +120,7 @@ pub(crate) fn artifact(
 pub(crate) fn dossier(dossier: Dossier) -> v1::Dossier {
     v1::Dossier {
         card: Some(card(dossier.card)),
+        links: pairs(dossier.links),
         comments: dossier.comments.into_iter().map(event).collect(),
         artifacts: dossier.artifacts.into_iter().map(artifact).collect(),
     }
@@ -155,6 +156,7 @@ pub(crate) fn import(file: v1::import_request::File) -> Result<Import, Problem> 
         card,
         comments,
         artifacts,
+        links,
     } = file.dossier.unwrap_or_default();
     let comment = |event: v1::Event| {
         let at = Some(&event.at)
@@ -176,6 +178,7 @@ pub(crate) fn import(file: v1::import_request::File) -> Result<Import, Problem> 
     let dossier = || {
         Ok(Dossier {
             card: read(without_blanks(card.unwrap_or_default()))?,
+            links: read(json!(links))?,
             comments: comments
                 .into_iter()
                 .map(comment)

@@ -93,6 +93,7 @@ pub(crate) fn task(task: Task) -> v1::Task {
         reasons: task.reasons().iter().cloned().map(reason).collect(),
         work: task.work().map(|attempt| attempt.number),
         held: task.held().is_some(),
+        handed_in: matches!(worker.program, proctor_kernel::Program::Submitted(_)),
         paused_until_ms: task
             .attempts_at(Step::Implement)
             .filter_map(|attempt| attempt.paused_until)

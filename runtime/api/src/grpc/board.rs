@@ -80,11 +80,16 @@ impl BoardService for Service {
         let filter = Filter {
             repository: None,
             query: request.query,
-            state: request.state.as_deref().map(named).transpose()?,
+            state: request
+                .state
+                .as_deref()
+                .filter(|state| *state != "ready")
+                .map(named)
+                .transpose()?,
             label: request.label,
             owner: request.owner,
             parent: optional_id(request.parent)?,
-            is_ready: request.ready,
+            is_ready: request.ready || request.state.as_deref() == Some("ready"),
             is_deleted: request.deleted,
             after: convert::page_end(&request.page_token).map_err(status)?,
             limit,
@@ -376,7 +381,7 @@ impl BoardService for Service {
         let results = results
             .into_iter()
             .map(|own| v1::import_response::Imported {
-                id: own.id.to_string(),
+                id: own.id.map(|id| id.to_string()).unwrap_or_default(),
                 outcome: own.outcome.into(),
                 remark: own.remark,
             });

@@ -1,7 +1,7 @@
 //! `proctor.v1.SupervisorService`.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use proctor_engine::{Landed, Problem, Since, Subject, Sweep, Update, Verdict};
+use proctor_engine::{Landed, Problem, Since, Subject, Sweep, Until, Update, Verdict};
 use proctor_kernel::Task;
 use proctor_kernel::board::Change;
 use proctor_proto::v1::supervisor_service_server::SupervisorService;
@@ -280,11 +280,17 @@ impl SupervisorService for Service {
             id,
             from_start,
             wait,
+            while_claimed,
         } = request.into_inner();
+        let until = match (wait, while_claimed) {
+            (false, _) => Until::Now,
+            (true, false) => Until::Rest,
+            (true, true) => Until::Unclaimed,
+        };
         let since = if from_start { Since::Start } else { Since::Now };
         let updates = self
             .engine
-            .follow(convert::id(&id)?, since, wait)
+            .follow(convert::id(&id)?, since, until)
             .await
             .map_err(status)?;
         let updates = updates.map_err(status).map_ok(|update| match update {

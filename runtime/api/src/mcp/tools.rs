@@ -1,12 +1,13 @@
 //! What each tool does. Replies are short, since a model reads them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use proctor_engine::{Message, Outcome, Problem};
 use proctor_kernel::TaskId;
-use proctor_kernel::board::{Card, Change, Edit, Kind, State};
+use proctor_kernel::board::{self, Card, Change, Edit, Kind, State};
 use proctor_proto::v1;
 use proctor_store::Filter;
 use rmcp::model::ContentBlock;
@@ -48,7 +49,7 @@ impl Server {
                 };
                 receipt(&engine.change_card(agent, id, change).await?)
             }
-            "task_claim" => task(convert::card(engine.claim(agent, given.take("id")?).await?)),
+            "task_claim" => self.claim(given).await?,
             "task_finish" => self.finish(given).await?,
             "post" => self.post(given).await?,
             "read" => abandoned
@@ -88,12 +89,18 @@ impl Server {
     }
 
     async fn list(&self, given: &mut Arguments) -> Result<Value, Problem> {
+        let state = given.take::<String>("state")?;
+        let is_ready = given.or_default("ready")? || state.as_deref() == Some("ready");
         let limit = given.take("limit")?.unwrap_or(PAGE).clamp(1, PAGE_LIMIT);
         let filter = Filter {
             query: given
                 .take::<String>("query")?
                 .filter(|query| !query.trim().is_empty()),
-            state: given.take("state")?,
+            state: state
+                .filter(|state| state != "ready")
+                .as_deref()
+                .map(board::parse)
+                .transpose()?,
             label: given
                 .take::<String>("label")?
                 .filter(|label| !label.is_empty()),
@@ -101,7 +108,7 @@ impl Server {
                 .or_default::<bool>("mine")?
                 .then(|| self.agent.name().into()),
             parent: given.take("parent")?,
-            is_ready: given.or_default("ready")?,
+            is_ready,
             after: convert::page_end(&given.or_default::<String>("page")?)?,
             limit,
             ..Filter::default()
@@ -139,6 +146,25 @@ impl Server {
         Ok(reply)
     }
 
+    async fn claim(&self, given: &mut Arguments) -> Result<Value, Problem> {
+        let card = self.engine.claim(&self.agent, given.take("id")?).await?;
+        let is_own_checkout = card.kind == Kind::Code && self.agent.task().is_none();
+        let earlier = if is_own_checkout {
+            self.engine.results_before(vec![card.id], true).await?
+        } else {
+            Vec::new()
+        };
+        let mut reply = task(convert::card(card));
+        if !earlier.is_empty() {
+            let branches = Vec::from_iter(BTreeSet::from_iter(
+                earlier.into_iter().map(|(_, result)| result.branch),
+            ))
+            .join(" ");
+            reply["next"] = format!("it builds on other tasks' work; unless your checkout has that, run: git merge {branches}").into();
+        }
+        Ok(reply)
+    }
+
     async fn finish(&self, given: &mut Arguments) -> Result<Value, Problem> {
         let (id, outcome) = (
             self.subject(given, "id").await?,
@@ -171,7 +197,7 @@ impl Server {
             State::Queued | State::Running if is_judged => {
                 "the checks are still running; see the verdict with task_get"
             }
-            State::Waiting if is_judged => "it is held for the user's approval; tell them",
+            State::Waiting if is_judged => "it waits for the user; tell them why",
             State::Claimed if is_judged => {
                 let attempts = convert::overview(self.engine.overview(id).await?).attempts;
                 reply["findings"] = findings(v1::VerifyCardResponse {
@@ -191,7 +217,7 @@ impl Server {
         let patch = bytes(given, "patch")?;
         if patch.is_none()
             && self.is_remote
-            && self.engine.card(&self.agent, id).await?.card.kind == Kind::Code
+            && self.engine.card(&self.agent, id).await?.card.pin.is_some()
         {
             return Err(Problem::invalid(
                 "your checkout is on another machine, so send a `patch`, or connect through `proctor mcp --server`, which does",
@@ -331,7 +357,7 @@ fn findings(v1::VerifyCardResponse { evidence, reasons }: v1::VerifyCardResponse
         .then(|| &output[output.ceil_char_boundary(output.len().saturating_sub(OUTPUT_LIMIT))..]);
     let tests = evidence.tests.as_ref();
     without_blanks(json!({
-        "verdict": verdict.as_str_name().trim_start_matches("VERDICT_").to_lowercase(),
+        "verdict": match verdict { v1::Verdict::Passed => "passed", v1::Verdict::Held => "held", _ => "failed" },
         "reasons": reasons,
         "command": evidence.command,
         "passed": tests.map(|tests| tests.passed),

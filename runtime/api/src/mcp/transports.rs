@@ -127,6 +127,9 @@ pub(crate) async fn for_token(
             .collect::<String>()
     });
     let own = Caller::this_process();
+    // An agent's token may come through a tunnel, and must never hand in the operator's own files.
+    let is_remote = token.checkout.is_some()
+        || !authority(&request).is_some_and(|authority| is_loopback(authority.host()));
     let cwd = token
         .checkout
         .or(header(REPOSITORY_HEADER).map(Into::into))
@@ -141,7 +144,7 @@ pub(crate) async fn for_token(
         leave(&engine, &agent, 0).await;
         return StatusCode::NO_CONTENT.into_response();
     }
-    let is_remote = !authority(&request).is_some_and(|authority| is_loopback(authority.host()));
+
     let mut response = over_http(
         Server {
             engine,

@@ -94,6 +94,7 @@ impl Link for Local {
         }
         client.expect(head);
         let mut stream = self.connect()?;
+        proctor_engine::shed_code_pages();
         let (replies, client) = (stream.try_clone()?, client.clone());
         let written = stream.write_all(line);
         self.connection = Some((

@@ -150,6 +150,7 @@ pub(crate) async fn run(link: impl Link) -> Result<()> {
 fn carry(mut link: impl Link) -> Result<()> {
     let (client, mut input, mut line) =
         (Arc::new(Client::default()), io::stdin().lock(), Vec::new());
+    proctor_engine::shed_code_pages();
     while (&mut input)
         .take(REQUEST_LIMIT as u64)
         .read_until(b'\n', &mut line)?

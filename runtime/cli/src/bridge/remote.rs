@@ -129,13 +129,13 @@ impl Remote {
     }
 
     /// Adds the checkout's work to a call that has it judged.
-    async fn with_work(&self, mut call: Value, shell: Shell) -> Result<Value> {
+    async fn post_with_work(&self, mut call: Value, shell: Shell) -> Result<Value> {
         let arguments = &call["params"]["arguments"];
         if arguments["outcome"]
             .as_str()
             .is_some_and(|outcome| ["blocked", "release"].contains(&outcome))
         {
-            return Ok(call);
+            return self.post(&call).await;
         }
         let id = ["id", "task", "task_id"]
             .map(|name| &arguments[name])
@@ -152,16 +152,24 @@ impl Remote {
                 .filter(|base| base.bytes().all(|byte| byte.is_ascii_hexdigit()))
                 .map(Oid::new)
         }) else {
-            return Ok(call);
+            return self.post(&call).await;
         };
-        let patch = tokio::task::spawn_blocking(move || patch(&shell, &base))
+        let patch = match tokio::task::spawn_blocking(move || patch(&shell, &base))
             .await
-            .map_err(Failure::new)??;
+            .map_err(Failure::new)?
+        {
+            Ok(patch) => patch,
+            Err(problem) => {
+                return Ok(
+                    json!({"jsonrpc": "2.0", "id": call["id"], "result": {"content": [{"type": "text", "text": Failure::from(problem).into_text()}], "isError": true, "resultType": "complete"}}),
+                );
+            }
+        };
         if !call["params"]["arguments"].is_object() {
             call["params"]["arguments"] = json!({});
         }
         call["params"]["arguments"]["patch"] = BASE64_STANDARD.encode(patch).into();
-        Ok(call)
+        self.post(&call).await
     }
 }
 
@@ -173,12 +181,19 @@ fn patch(shell: &Shell, base: &Oid) -> std::result::Result<Vec<u8>, Problem> {
                 .hint("fetch it from the supervisor's repository"),
         );
     }
-    match repo.checkout().work_on(base, scratch.path())? {
+    // What the base has and HEAD lacks is not taken for deleted.
+    let (start, tree) = (
+        repo.merge_base(base, &Oid::new("HEAD"))?,
+        repo.checkout().tree_with_uncommitted(scratch.path())?,
+    );
+    match repo.transplant(&start, &tree, base)? {
         Merge::Clean { tree } => Ok(repo.patch(base, &tree)?),
         Merge::Conflict { .. } => Err(Problem::refused(
             "your checkout conflicts with the task's base",
         )
-        .hint(format!("git merge {base}, and resolve that"))),
+        .hint(format!(
+            "commit your work, run `git merge {base}`, and resolve that"
+        ))),
     }
 }
 
@@ -193,7 +208,7 @@ impl Link for Remote {
         self.runtime.spawn(async move {
             let reply = async {
                 match checkout {
-                    Some(shell) => this.post(&this.with_work(message, shell).await?).await,
+                    Some(shell) => this.post_with_work(message, shell).await,
                     None => this.post(&message).await,
                 }
             };

@@ -1,6 +1,7 @@
 //! A folder of Markdown files, one for each task, with the artifacts under it. An export never
 //! overwrites what the board has not taken in.
 
+use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -58,7 +59,7 @@ impl Folder {
             .map_err(|error| Failure::from(Problem::from(error)).not_started())?;
         let path = self
             .path
-            .map_or(repo.root().join(".proctor/tasks"), |path| {
+            .map_or(repo.root().join(proctor_engine::BOARD_DIR), |path| {
                 shell.cwd.join(path)
             });
         let (dir, file) = match path.parent() {
@@ -114,6 +115,7 @@ impl Open {
             let dossier = Dossier {
                 card: Some(sheet.card.clone()),
                 comments: sheet.comments.clone(),
+                links: sheet.links.clone(),
                 artifacts: self.artifacts(&sheet.card)?,
             };
             Ok(v1::import_request::File {
@@ -144,14 +146,16 @@ impl Open {
             .into_inner()
             .results;
 
-        // A file that was edited gets its id and its new version. New ids may be named in any file.
-        let is_renumbered = sheets
-            .iter()
-            .zip(&results)
-            .any(|((_, sheet), result)| !sheet.card.id.is_empty() && sheet.card.id != result.id);
-        let (mut report, mut outdated) = (Report::default(), HashMap::new());
+        let (mut report, mut edited) = (Report::default(), HashMap::new());
         for ((path, sheet), result) in sheets.into_iter().zip(results) {
-            if result.outcome != "unchanged" || (result.remark.is_some() && sheet.is_edited) {
+            if result.outcome == "purged" && !sheet.is_edited {
+                fs_err::remove_file(&path)?;
+                self.artifact_dir(&sheet.card)
+                    .filter(|dir| dir.exists())
+                    .map(fs_err::remove_dir_all)
+                    .transpose()?;
+            }
+            if !["unchanged", "ignored"].contains(&&*result.outcome) {
                 report.add(
                     &path,
                     &result.id,
@@ -161,14 +165,14 @@ impl Open {
                         .fold(result.outcome, |text, remark| format!("{text}; {remark}")),
                 );
             }
-            outdated.extend((sheet.is_edited || is_renumbered).then_some((result.id, path)));
+            edited.extend(sheet.is_edited.then_some((result.id, path)));
         }
-        if !outdated.is_empty() {
+        // They get their keys, and count as exported from now on.
+        if !edited.is_empty() {
             self.each_dossier(|card, dossier| {
-                outdated
+                edited
                     .get(&card.id)
-                    .filter(|_| !card.deleted)
-                    .map_or(Ok(()), |path| self.write(path, card, dossier).map(drop))
+                    .map_or(Ok(()), |path| self.write(path, card, dossier))
             })
             .await?;
         }
@@ -181,45 +185,25 @@ impl Open {
         let mut taken: HashSet<_> = sheets.iter().map(|(path, _)| path.clone()).collect();
         let by_key: HashMap<_, _> = sheets.iter().map(|own| (&*own.1.card.key, own)).collect();
         self.each_dossier(|card, dossier| {
-            let is_newer = |sheet: &Sheet| {
-                sheet.card.updated.parse::<Timestamp>().ok() > card.updated.parse().ok()
-            };
-            match by_key.get(&*card.key) {
-                Some((path, sheet)) if sheet.is_edited && !self.force => {
-                    report.add(
-                        path,
-                        &card.id,
-                        "left alone, since it is edited; import it first, or use --force",
-                    );
-                    report.has_conflict = true;
-                }
-                Some((_, sheet)) if is_newer(sheet) && !self.force => {}
-                Some((path, _)) if card.deleted => {
-                    fs_err::remove_file(path)?;
-                    self.artifact_dir(card)
-                        .filter(|dir| dir.exists())
-                        .map(fs_err::remove_dir_all)
-                        .transpose()?;
-                    report.add(path, &card.id, "removed");
-                }
-                None if card.deleted || self.file.is_some() => {}
-                known => {
-                    let fresh = || {
-                        [name(card, ""), name(card, &card.key)]
-                            .map(|name| self.dir.join(name))
-                            .into_iter()
-                            .find(|path| taken.insert(path.clone()))
-                    };
-                    if let Some(path) = known.map(|(path, _)| path.clone()).or_else(fresh)
-                        && self.write(&path, card, dossier)?
-                    {
-                        report.add(&path, &card.id, "written");
+            let path = match by_key.get(&*card.key) {
+                Some((path, sheet)) => match compare(sheet, card, &dossier) {
+                    Ordering::Greater if !self.force => {
+                        report.add(path, &card.id, "left alone, since it has what the board lacks; import it first, or use --force");
+                        report.has_conflict = true;
+                        return Ok(());
                     }
+                    Ordering::Equal => return self.write_artifacts(card, &dossier),
+                    _ => path.clone(),
+                },
+                None if card.deleted || self.file.is_some() => return Ok(()),
+                None => {
+                    let [usual, unique] = [name(card, ""), name(card, &card.key)].map(|name| self.dir.join(name));
+                    if taken.insert(usual.clone()) { usual } else { unique }
                 }
-            }
-            Ok(())
-        })
-        .await?;
+            };
+            report.add(&path, &card.id, if card.deleted { "deleted" } else { "written" });
+            self.write(&path, card, dossier)
+        }).await?;
         Ok(report)
     }
 
@@ -380,32 +364,57 @@ impl Open {
         Ok(artifacts)
     }
 
-    /// Returns whether anything has changed.
-    fn write(&self, path: &Path, card: &Card, dossier: Dossier) -> Result<bool> {
-        let text = Sheet {
+    fn write(&self, path: &Path, card: &Card, dossier: Dossier) -> Result<()> {
+        self.write_artifacts(card, &dossier)?;
+        let sheet = Sheet {
             card: card.clone(),
             comments: dossier.comments,
+            links: dossier.links,
             is_edited: false,
-        }
-        .render()
-        .map_err(Failure::new)?;
-        let artifacts = self.artifact_dir(card).into_iter().flat_map(|dir| {
-            dossier.artifacts.iter().map(move |own| {
-                (
-                    dir.join(format!("{}-{}", own.version, own.name)),
-                    &own.content[..],
-                )
-            })
-        });
-        let mut has_changed = false;
-        for (path, content) in artifacts.chain([(path.to_owned(), text.as_bytes())]) {
-            if !path.exists() || read_plain(&path)? != content {
-                replace(&path, content)?;
-                has_changed = true;
-            }
-        }
-        Ok(has_changed)
+        };
+        Ok(replace(
+            path,
+            sheet.render().map_err(Failure::new)?.as_bytes(),
+        )?)
     }
+
+    /// Those that the folder lacks become its next versions. None is overwritten.
+    fn write_artifacts(&self, card: &Card, dossier: &Dossier) -> Result<()> {
+        let Some(dir) = self
+            .artifact_dir(card)
+            .filter(|_| !dossier.artifacts.is_empty())
+        else {
+            return Ok(());
+        };
+        let present = self.artifacts(card)?;
+        for new in dossier.artifacts.iter().filter(|new| {
+            !present
+                .iter()
+                .any(|own| (&own.name, &own.content) == (&new.name, &new.content))
+        }) {
+            let free = (new.version..)
+                .map(|version| dir.join(format!("{version}-{}", new.name)))
+                .find(|path| !path.exists());
+            free.map_or(Ok(()), |path| replace(&path, &new.content))?;
+        }
+        Ok(())
+    }
+}
+
+/// A file is greater if it has anything that the board lacks.
+fn compare(sheet: &Sheet, card: &Card, dossier: &Dossier) -> Ordering {
+    let times = |comments: &[v1::Event]| {
+        HashSet::<String>::from_iter(comments.iter().map(|comment| comment.at.clone()))
+    };
+    if sheet.is_edited
+        || !(card.deleted || times(&sheet.comments).is_subset(&times(&dossier.comments)))
+    {
+        return Ordering::Greater;
+    }
+    let updated = |card: &Card| card.updated.parse::<Timestamp>().ok();
+    updated(&sheet.card)
+        .cmp(&updated(card))
+        .then(sheet.comments.len().cmp(&dossier.comments.len()))
 }
 
 /// A link in a repository could lead to any of the user's files.

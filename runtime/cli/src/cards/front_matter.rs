@@ -19,7 +19,9 @@ pub(super) fn parse(yaml: &str) -> Result<Fields, String> {
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
     serde_saphyr::from_str_with_options(yaml, options)
         .map(Option::unwrap_or_default)
-        .map_err(|error| error.to_string())
+        .map_err(|error| {
+            format!("{error}; in YAML, a value that has `: ` or begins with a symbol needs quotes")
+        })
 }
 
 impl<'de> Deserialize<'de> for Fields {
@@ -51,7 +53,7 @@ impl<'de> Visitor<'de> for Fields {
                 (_, Some(Value::Array(_))) => {
                     json!(map.next_value::<Option<Lines>>()?.map(|Lines(lines)| lines))
                 }
-                (_, Some(Value::Object(_))) => {
+                ("links", _) | (_, Some(Value::Object(_))) => {
                     json!(map.next_value::<Option<std::collections::BTreeMap<String, String>>>()?)
                 }
                 (_, None) => {

@@ -1,5 +1,7 @@
 //! One task as Markdown: its fields and comments in YAML front matter, and then its description.
 
+use std::collections::BTreeMap;
+
 use proctor_api::without_blanks;
 use proctor_proto::v1::{Card, Event};
 use serde::Deserialize;
@@ -25,6 +27,7 @@ const UNWRITTEN: [&str; 6] = [
 pub(super) struct Sheet {
     pub(super) card: Card,
     pub(super) comments: Vec<Event>,
+    pub(super) links: BTreeMap<String, String>,
     /// Whether its text is not what was exported.
     pub(super) is_edited: bool,
 }
@@ -41,8 +44,13 @@ impl Sheet {
         let mut fields = without_blanks(&self.card);
         if let Value::Object(fields) = &mut fields {
             fields.retain(|name, _| !UNWRITTEN.contains(&&**name));
+            fields.extend((!self.links.is_empty()).then(|| ("links".into(), json!(self.links))));
+            fields.retain(|name, _| {
+                !self.card.deleted || ["id", "deleted", "updated", "key"].contains(&&**name)
+            });
             let comments = Vec::from_iter(self.comments.iter().map(|comment| Event {
                 task: None,
+                to: None,
                 ..comment.clone()
             }));
             fields.extend(
@@ -94,11 +102,18 @@ impl Sheet {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let (yaml, body) = split(&text)?;
+        if yaml.contains("\n<<<<<<< ") {
+            return Err("it has a merge conflict; resolve that first".into());
+        }
         let Fields(mut fields) = front_matter::parse(yaml)?;
         let (check, comments) = (
             fields.shift_remove("check"),
             fields.shift_remove("comments"),
         );
+        let links = fields
+            .shift_remove("links")
+            .and_then(|links| BTreeMap::deserialize(links).ok())
+            .unwrap_or_default();
         let mut card = Card::deserialize(Value::from(fields)).map_err(|error| error.to_string())?;
         let body = format!("\n{body}");
         let (before, after) = body.rsplit_once(CHECKLIST).unwrap_or((&body, ""));
@@ -123,6 +138,7 @@ impl Sheet {
         let mut sheet = Self {
             card,
             comments: comments.unwrap_or_default(),
+            links,
             is_edited: false,
         };
         sheet.is_edited = check != Some(sheet.digest().into());
@@ -193,7 +209,7 @@ mod tests {
         fn any_text_comes_back_as_it_was(line in text(), description in text(), body in text()) {
             let line = format!("{} x", line.replace('\n', " ")).trim().to_owned();
             let card = Card { title: line.clone(), labels: vec![line.clone()], checklist: vec![format!("[ ] {line}")], description: plain(&description), summary: body.clone(), ..Card::default() };
-            let sheet = Sheet { card, comments: vec![Event { seq: 1, body, ..Event::default() }], is_edited: false };
+            let sheet = Sheet { card, comments: vec![Event { seq: 1, body, ..Event::default() }], ..Sheet::default() };
             prop_assert_eq!(Sheet::parse(&sheet.render().unwrap()), Ok(sheet));
         }
     }

@@ -77,7 +77,9 @@ pub(crate) fn summary(card: &Card) -> Block {
             "open" if card.ready && card.kind == "code" => format!("proctor run --task {id}"),
             "claimed" if card.owner() == "user" => format!("proctor task finish {id}"),
             "queued" | "running" => format!("proctor wait {id}"),
-            "waiting" | "failed" => format!("proctor show {id}"),
+            "done" if card.result.is_some() => format!("proctor land {id}"),
+            "waiting" => format!("proctor show {id}"),
+            "failed" | "blocked" => format!("proctor show {id}\nproctor task reopen {id}"),
             _ => String::new(),
         },
     );

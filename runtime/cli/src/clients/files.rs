@@ -162,12 +162,12 @@ pub(super) fn set_items(
     Some(())
 }
 
-/// Takes out the fields that [`entry`] has made and nothing has filled.
+/// Takes out the fields that a change has made or emptied, and left with nothing.
 fn drop_vacancies(new: &mut Value, old: &Value) {
     if let Value::Object(fields) = new {
         fields.retain(|key, field| {
             drop_vacancies(field, &old[key]);
-            old.get(key).is_some()
+            old.get(key) == Some(field)
                 || !(field.is_null() || field.as_object().is_some_and(|fields| fields.is_empty()))
         });
     }

@@ -149,7 +149,12 @@ impl Plan<'_> {
             for (event, matcher) in HOOKS.into_iter().filter(|_| self.hooks || !self.is_wanted) {
                 let group = json!({"matcher": matcher, "hooks": [{"type": "command", "command": command, "timeout": HOOK_SECONDS}]});
                 let is_ours = |group: &Value| group["hooks"][1].is_null() && group["hooks"][0]["command"].as_str().is_some_and(|command| command.ends_with(HOOK_ENDING));
-                set_items(entry(entry(settings, "hooks")?, event)?, is_ours, Vec::from_iter(self.hooks.then_some(group)))?;
+                let groups = entry(entry(settings, "hooks")?, event)?;
+                let was_empty = *groups == json!([]);
+                set_items(groups, is_ours, Vec::from_iter(self.hooks.then_some(group)))?;
+                if *groups == json!([]) && !was_empty {
+                    *groups = Value::Null;
+                }
             }
             Some(())
         })?;

@@ -21,6 +21,7 @@ pub(crate) struct Logs {
 impl Logs {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
         let request = v1::FollowRequest {
+            while_claimed: false,
             id: self.id,
             from_start: true,
             wait: self.follow,

@@ -30,7 +30,8 @@ impl Reject {
         let reject = async {
             let v1::RejectResponse { tasks, settled } =
                 supervisor.rpc.clone().reject(request).await?.into_inner();
-            goes_on |= settled.is_some();
+            // Work that was handed in goes back to its owner.
+            goes_on = settled.is_some() || (goes_on && tasks.iter().all(|task| !task.handed_in));
             Ok((tasks, settled))
         };
         let code = self

@@ -1,6 +1,6 @@
 use proctor_proto::v1;
 
-use crate::client::Shell;
+use crate::client::{Shell, Supervisor};
 use crate::failure::Result;
 use crate::follow::conclude;
 use crate::progress::Screen;
@@ -15,7 +15,10 @@ pub(crate) struct Wait {
 
 impl Wait {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
-        let mut supervisor = shell.connect().await?;
+        let mut supervisor = Supervisor {
+            outlasts_claims: true,
+            ..shell.connect().await?
+        };
         let request = v1::ResumeInterruptedRequest {
             caller: supervisor.caller.clone(),
             ids: self.ids.clone(),

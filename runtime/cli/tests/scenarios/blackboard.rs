@@ -273,6 +273,16 @@ fn a_question_reaches_the_human_as_the_supervisors_and_the_answer_reaches_the_as
         .because("question")
         .says("attempt-1-1 asks");
     world.proctor(&["show", "1"]).says("proctor answer 1 TEXT");
+    assert!(
+        !world
+            .agent("spy")
+            .call("task_get", json!({"id": 1}))
+            .to_string()
+            .contains("Which number")
+    );
+    world
+        .try_sh("proctor task export ../cards; grep -r 'Which number' ../cards")
+        .never_says("cards/1");
     world.proctor(&["approve", "1"]).exits(2);
     world
         .proctor(&["answer", "1", "It is 42"])
@@ -312,5 +322,18 @@ fn a_worker_that_exits_on_its_question_gets_the_answer_in_its_next_brief() {
         .exits(3)
         .because("question");
     world.sh("until proctor show 1 | grep -q 'ended'; do sleep 0.02; done; proctor stop");
+    world.proctor(&["answer", "1", "It is 42"]).exits(0);
+}
+
+#[test]
+fn an_answer_after_a_stop_lets_the_task_go_on() {
+    let world = sample();
+    let ask = ask_and_wait(json!({"kind": "question", "body": "Which number?"}));
+    world
+        .run(&format!(
+            "if grep -q 'It is 42'; then {FIX}; else\n{ask}sleep 1000; fi"
+        ))
+        .exits(3);
+    world.proctor(&["stop"]).exits(0);
     world.proctor(&["answer", "1", "It is 42"]).exits(0);
 }

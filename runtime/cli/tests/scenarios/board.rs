@@ -226,6 +226,45 @@ fn no_read_tells_an_agent_that_a_deleted_task_ever_was() {
 }
 
 #[test]
+fn links_outlast_a_deletion_and_a_parent_waits_for_its_own_prerequisites() {
+    let world = sample();
+    world.sh("note() { proctor task create --kind=note \"$@\"; }
+        note first; note parent --depends-on=1; note a --parent=2; note b --parent=2 --depends-on=3
+        proctor task delete 2; proctor task restore 2");
+    let show = |id| world.proctor(&["task", "show", id, "--json"]).json();
+    assert_eq!(show("4")["depends_on"], json!(["3"]));
+    world.sh("proctor task finish 3; proctor task finish 4");
+    assert_eq!(show("2")["state"], "open");
+    world.sh("proctor task finish 1");
+    assert_eq!(show("2")["state"], "done");
+
+    world.sh("for title in x y; do proctor task create $title; done; proctor task create z --parent=6 --depends-on=5; proctor task delete 7");
+    world.agent("ann").call(
+        "task_update",
+        json!({"id": 5, "version": 1, "depends_on": [6]}),
+    );
+    world
+        .proctor(&["task", "restore", "7"])
+        .exits(2)
+        .says("cycle");
+    world
+        .proctor(&["diff", "5"])
+        .exits(1)
+        .says("has had no attempt");
+}
+
+#[test]
+fn collecting_keeps_what_people_have_put_on_the_board() {
+    let world = sample();
+    for number in 1..=3 {
+        world.run(&format!("{FIX}; touch {number}")).exits(0);
+        world.sh(&format!("proctor land {number}"));
+    }
+    world.sh("proctor task comment 1 Mine; proctor task attach 2 answer; proctor task export; proctor gc --older-than=0s; proctor task sync");
+    assert_eq!(world.agent("ann").list(json!({}), "id"), json!(["2", "1"]));
+}
+
+#[test]
 fn search_takes_any_text() {
     let world = sample();
     let mut ann = world.agent("ann");

@@ -35,23 +35,39 @@ fn policy_is_the_users_and_bounds_a_budget() {
     let world = sample();
     world.write(
         "state/config.toml",
-        "[policy]\nallow = ['budget:15', 'owns']\ndeny = ['budget:15', 'owns:docs/*']",
+        "[policy]\nallow = ['budget:15', 'owns', 'agent', 'package']\ndeny = ['budget:15', 'owns:docs/*', 'package:evil']",
     );
     let script = [
         request("budget", "4"),
+        request("agent", "2"),
         request("budget", "4"),
+        request("package", "npm:Evil@1"),
         request("owns", "docs/a"),
     ]
     .map(|request| call("post", request))
     .concat();
     assert_eq!(
-        world.run(&(script + FIX)).exits(0).task()["budget"]["usd"],
-        14.0
+        world
+            .run(&format!(
+                "{FIX}; [ \"$PROCTOR_GOAL\" != Help ] || exit 0\n{}{script}",
+                call("task_create", json!({"title": "Help"}))
+            ))
+            .exits(0)
+            .task()["budget"]["usd"],
+        7.0
     );
     world
         .proctor(&["logs", "1"])
         .says("policy denies budget 4")
-        .says("policy denies owns docs/a");
+        .says("policy denies owns docs/a")
+        .says("policy denies package");
+    world
+        .run_with(
+            &(call("post", request("owns", "**")) + FIX),
+            &["--owns=answer"],
+        )
+        .exits(3)
+        .because("capability_request");
 
     world.commit(&[(
         "proctor.toml",

@@ -126,6 +126,11 @@ fn an_agents_edited_test_is_held_and_a_file_that_it_does_not_own_is_refused() {
     world.sh("git checkout -q .; echo true > tests/answer");
     assert_eq!(ann.call("task_finish", json!({}))["state"], "waiting");
     ann.is_refused("task_finish", json!({"id": 1}), "is waiting");
+    world
+        .proctor(&["reject", "1", "--note=Why?"])
+        .exits(0)
+        .says("claimed");
+    assert_eq!(ann.call("task_finish", json!({}))["state"], "waiting");
     world.proctor(&["approve", "1"]).exits(0);
     assert_eq!(ann.call("task_get", json!({"id": 1}))["state"], "done");
 }
@@ -157,6 +162,90 @@ fn a_parent_of_code_needs_evidence_of_its_own() {
 }
 
 #[test]
+fn restarting_an_agent_does_not_move_its_base_and_a_stricter_run_replaces_its_checks() {
+    let world = sample();
+    world.sh("proctor task create T --owns=answer");
+    let mut agent = world.agent("first");
+    agent.call("task_claim", json!({}));
+    world.commit(&[("check.sh", "true")]);
+    agent.leave();
+    until_stalled(&world, 1);
+    let mut agent = world.agent("second");
+    agent.call("task_claim", json!({}));
+    world.sh("echo 7 > answer");
+    assert_eq!(
+        agent.call("task_finish", json!({}))["reasons"][0]["code"],
+        "outside_owns"
+    );
+
+    agent.call("task_finish", json!({"outcome": "release"}));
+    world
+        .proctor(&[
+            "run",
+            "--task=1",
+            "--verify=false",
+            "--attempts=1",
+            "--command",
+            FIX,
+        ])
+        .exits(1);
+    assert_eq!(
+        agent.call("task_claim", json!({"id": 1}))["verify"],
+        "false"
+    );
+}
+
+#[test]
+fn one_checkout_does_task_after_task_and_each_patch_is_its_own() {
+    let world = sample();
+    world.commit(&[("answer", "42\n")]);
+    let mut ann = world.agent("ann");
+    let mut work = |task, script: &str| {
+        ann.call("task_create", task);
+        ann.call("task_claim", json!({}));
+        world.sh(&format!("proctor task sync --commit; {script}"));
+        ann.call("task_finish", json!({}))
+    };
+    let added = |id| world.sh(&format!("proctor diff {id} | grep '^[-+][a-z]'"));
+    work(json!({"title": "a"}), "echo a >> list");
+    work(json!({"title": "b", "depends_on": [1]}), "echo b >> list");
+    work(json!({"title": "c", "owns": ["other"]}), "echo c > other");
+    assert_eq!(
+        work(json!({"title": "idle"}), "true")["reasons"][0]["code"],
+        "no_changes"
+    );
+    world.sh("proctor cancel 4");
+    work(
+        json!({"title": "d", "depends_on": [1]}),
+        "rm list other; echo d > fresh",
+    );
+    assert_eq!([1, 2, 3, 5].map(added), ["+a", "+b", "+c", "+d"]);
+    assert_eq!(world.sh("git show proctor/5-d:list"), "a");
+}
+
+#[test]
+fn a_parent_is_judged_with_its_subtasks_work_and_each_is_handed_in_where_it_was_claimed() {
+    let world = sample();
+    world.sh(&format!(
+        "git worktree add -q ../twin; proctor task create Parent; proctor task claim 1
+        proctor task create Child --parent=1; cd ../twin; proctor task claim 2; {FIX}"
+    ));
+    world.agent("ann").is_refused(
+        "task_update",
+        json!({"id": 2, "delete": true}),
+        "take its subtasks away",
+    );
+    world
+        .proctor(&["task", "finish", "2"])
+        .exits(1)
+        .says("was claimed in")
+        .says("twin");
+    world.sh("cd ../twin; proctor task finish 2");
+    world.proctor(&["task", "finish", "1"]).exits(0);
+    assert_eq!(world.sh("git show proctor/1-parent:answer"), "42");
+}
+
+#[test]
 fn the_user_takes_a_task_through_the_same_gate() {
     let world = sample();
     world.sh("proctor task create T; proctor task claim; echo 7 > answer");
@@ -174,4 +263,10 @@ fn the_user_takes_a_task_through_the_same_gate() {
         .proctor(&["task", "finish", "1"])
         .exits(0)
         .says("proctor/1-t");
+    assert_eq!(
+        world.sh(
+            "echo mine > stray; proctor land 1 >&2; git status --porcelain; git show HEAD:answer"
+        ),
+        "?? stray\n42"
+    );
 }

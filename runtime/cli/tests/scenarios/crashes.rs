@@ -292,7 +292,7 @@ async fn a_panic_in_any_step_costs_one_attempt() {
         };
         let id = engine.submit(request, caller).await.unwrap()[0].id;
         let _: Vec<_> = engine
-            .follow(id, Since::Now, true)
+            .follow(id, Since::Now, proctor_engine::Until::Rest)
             .await
             .unwrap()
             .try_collect()

@@ -39,7 +39,7 @@ fn another_board_gets_all_of_it_but_no_done_that_git_does_not_bear_out() {
     other
         .proctor(&["task", "import"])
         .exits(0)
-        .says("not on this branch");
+        .says("it is open here");
     let comparable = |mut task: Value| {
         (task["repository"], task["updated"]) = Default::default();
         task["comments"]
@@ -57,15 +57,76 @@ fn another_board_gets_all_of_it_but_no_done_that_git_does_not_bear_out() {
     other.sh("[ \"$(proctor task artifact 1 a --version=1)\" = \"$(printf '\\3771')\" ]");
     assert_eq!(shown(&other, "3")["state"], "open");
 
-    other.sh("proctor task edit 2 --title=Theirs; proctor task export");
-    world.sh(&format!(
-        "cp -r {}/.proctor .; proctor task export; proctor task sync",
-        other.repo.display()
-    ));
-    assert_eq!(
-        json!([shown(&world, "2")["title"], shown(&world, "3")["state"]]),
-        json!(["Theirs", "done"])
+    let forged = format!(
+        "---\ntitle: T\nstate: done\nresult: {{branch: main, commit: '{0}', tip: '{0}'}}\n---",
+        other.sh("git rev-parse HEAD")
     );
+    other.write("home/forged.md", &forged);
+    other
+        .proctor(&["task", "import", "../forged.md"])
+        .exits(0)
+        .says("it is open here");
+}
+
+#[test]
+fn two_boards_that_share_files_through_git_lose_nothing_and_come_to_rest() {
+    let (ours, theirs) = (sample(), sample());
+    let pull = |to: &World, from: &World| {
+        to.sh(&format!(
+            "git -c safe.directory='*' pull -q --no-rebase {} main; proctor task sync --commit",
+            from.repo.display()
+        ))
+    };
+    ours.sh("proctor task create One; proctor task create Two; proctor task sync --commit");
+    theirs.sh(&format!(
+        "git fetch -q {} main; git reset -q --hard FETCH_HEAD",
+        ours.repo.display()
+    ));
+    ours.sh(
+        "proctor task edit 1 --title=Renamed; proctor task create Ours; proctor task sync --commit",
+    );
+    assert_eq!(
+        theirs.sh("proctor task sync >&2; git status --porcelain"),
+        ""
+    );
+    theirs.sh("proctor task create Theirs; proctor task create Child --depends-on=3; proctor task comment 2 Remark
+        proctor task attach 2 answer; proctor task sync --commit");
+    pull(&ours, &theirs);
+    pull(&theirs, &ours);
+    ours.sh("proctor task edit 2 --priority=5; proctor task delete 3; proctor task sync --commit");
+    ours.sh(&format!(
+        "proctor run --task=1 --command='{FIX}'; proctor land 1; proctor task sync --commit"
+    ));
+    pull(&theirs, &ours);
+    assert_eq!(pull(&ours, &theirs), "nothing has changed");
+    assert_eq!(
+        ours.sh("git rev-parse HEAD"),
+        theirs.sh("git rev-parse HEAD")
+    );
+
+    for world in [&ours, &theirs] {
+        let find = |title: &str| {
+            shown(
+                world,
+                world.proctor(&["task", "list", title, "--json"]).task()["id"]
+                    .as_str()
+                    .unwrap(),
+            )
+        };
+        assert_eq!(find("Child")["depends_on"], json!([find("Theirs")["id"]]));
+        let two = find("Two");
+        assert_eq!(
+            json!([
+                find("Renamed")["state"],
+                two["priority"],
+                two["comments"][0]["body"],
+                two["artifacts"]
+            ]),
+            json!(["done", 5, "Remark", {"answer": 1}])
+        );
+        world.proctor(&["task", "list"]).never_says("Ours");
+    }
+    ours.sh("proctor task purge 3; proctor task sync; test ! -e .proctor/tasks/3-ours.md");
 }
 
 #[test]
@@ -147,7 +208,7 @@ fn a_watcher_keeps_both_in_step_and_commits_nothing_else() {
     let watcher = world.start(&["task", "sync", "--watch", "--commit"]);
     world.sh("proctor task create Old; until git show HEAD:.proctor/tasks/1-old.md; do sleep 0.05; done
         sed -i s/Old/New/ .proctor/tasks/1-old.md; until proctor task list | grep New; do sleep 0.05; done
-        proctor task delete 1; while git show HEAD:.proctor/tasks/1-old.md; do sleep 0.05; done");
+        proctor task delete 1; until git show HEAD:.proctor/tasks/1-old.md | grep deleted; do sleep 0.05; done");
     watcher.interrupt();
     assert_eq!(
         world.sh("git diff --cached --name-only -- staged"),

@@ -195,6 +195,34 @@ fn a_watch_resumes_by_number_and_ends_with_its_token() {
 }
 
 #[test]
+fn an_agents_token_never_hands_in_the_operators_files() {
+    let world = sample();
+    let port = world.listen(&[]);
+    let token = format!(
+        "authorization: Bearer {}",
+        world.sh(&format!(
+            "{FIX}; proctor task create T >&2; proctor token --agent"
+        ))
+    );
+    let call = |tool| {
+        let request =
+            json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool}});
+        port.send(
+            "POST /mcp",
+            &[
+                &token,
+                "content-type: application/json",
+                "accept: application/json, text/event-stream",
+            ],
+            &request.to_string(),
+        )
+        .1
+    };
+    assert!(call("task_claim").contains("claimed"));
+    assert!(call("task_finish").contains("send a `patch`"));
+}
+
+#[test]
 fn a_teammates_agent_hands_in_its_own_checkout_over_tls() {
     let mut world = sample();
     let port = world.listen_with_tls();

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use proctor_kernel::board::{self, Actor, Capability, Card, Denial, Question};
 use proctor_kernel::{Budget, Checks, Command, Grant, Limits, Money, Spec, Task, TaskId};
 use proctor_sandbox::host::{HostPattern, PROXY_PORT};
@@ -86,6 +87,12 @@ impl Engine {
     ) -> Result<Posted, Problem> {
         let (user, seq) = (Config::of_user(&asker.caller.env)?, request.message.seq);
         let (capability, value) = request.wants.clone().expect("it is a request");
+        // What a budget comes to is judged and granted in one step.
+        let _alone = OptionFuture::from(
+            matches!(capability, Capability::Budget | Capability::Agent)
+                .then(|| self.site.board.granting.lock()),
+        )
+        .await;
         let ruling = match (capability, value.split_once('/').unwrap_or((&value, ""))) {
             (Capability::Tool, (server, tool)) => match user.mcp.get(server) {
                 Some(server)
@@ -97,14 +104,7 @@ impl Engine {
                 None => Ruling::Deny,
             },
             (Capability::Budget, _) => {
-                let total = self
-                    .task(self.subject(asker, None).await?)
-                    .await?
-                    .spec
-                    .limits
-                    .budget
-                    .usd
-                    .usd()
+                let total = self.family_budget(self.subject(asker, None).await?).await?
                     + dollars(&value)?.usd();
                 user.policy.rule(capability, &total.to_string())
             }
@@ -125,6 +125,29 @@ impl Engine {
             answer: Some(answer?),
             is_pending: false,
         })
+    }
+
+    /// In dollars: that of the task that the user started, and of all the helpers under it.
+    async fn family_budget(&self, mut top: TaskId) -> Result<f64, Problem> {
+        let run = self.task(top).await?.spec.run;
+        let sum = move |tables: proctor_store::Tables<'_>| {
+            let in_run = |id| {
+                tables
+                    .task(id)
+                    .map(|task| task.filter(|task| task.spec.run == run))
+            };
+            while let Some(parent) = tables.card(top)?.and_then(|card| card.parent)
+                && in_run(parent)?.is_some()
+            {
+                top = parent;
+            }
+            tables
+                .family(top)?
+                .into_iter()
+                .map(|id| Ok(in_run(id)?.map_or(0.0, |task| task.spec.limits.budget.usd.usd())))
+                .sum()
+        };
+        Ok(self.site.store.read(sum).await?)
     }
 
     /// Does what was asked for, and returns what to tell the asker.

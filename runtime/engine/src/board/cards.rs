@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use proctor_kernel::board::{Card, Change, Denial, Edit, Entry, Kind, Stages, State, Surroundings};
-use proctor_kernel::{Task, TaskId};
+use proctor_kernel::{Code, Reason, Task, TaskId};
 use proctor_store::{Filter, Reading, Tables};
 
 use super::Visitor;
@@ -91,8 +91,18 @@ impl Engine {
         };
         let visitor = visitor.clone();
         let read = move |tables: Tables<'_>| {
+            let mut card = visitor.card(tables, id)?;
+            // These quote messages to the supervisor.
+            let is_private = |reason: &&mut Reason| {
+                visitor.actor.is_agent()
+                    && [Code::Question, Code::CapabilityRequest].contains(&reason.code)
+            };
+            card.reasons
+                .iter_mut()
+                .filter(is_private)
+                .for_each(|reason| reason.message = "its agent has asked the user".into());
             Ok(Details {
-                card: visitor.card(tables, id)?,
+                card,
                 is_ready: tables.is_ready(id)?,
                 prerequisites: tables.prerequisites(id)?,
                 children: tables.children(id)?,
@@ -239,6 +249,11 @@ fn change_family(
             Denial::refused(format!("its parent is deleted; restore task {parent}")).into(),
         );
     }
+    if let Some(parent) = top.parent.filter(|_| {
+        visitor.actor.is_agent() && top.creator != visitor.name() && !top.state.is_settled()
+    }) {
+        keep_subtasks(tables, parent)?;
+    }
     let family = tables.family(top.id)?;
     let mut changed = top.clone();
     // The top first, so that it does not follow its children as they go.
@@ -271,6 +286,16 @@ fn change_family(
     Ok(changed)
 }
 
+fn keep_subtasks(tables: Tables<'_>, parent: TaskId) -> proctor_store::Result<()> {
+    match tables.card(parent)?.and_then(|parent| parent.pin) {
+        Some(_) => Err(Denial::forbidden(format!(
+            "task {parent} has been claimed, so no agent can take its subtasks away"
+        ))
+        .into()),
+        None => Ok(()),
+    }
+}
+
 fn check_links(
     tables: Tables<'_>,
     visitor: &Visitor,
@@ -294,13 +319,8 @@ fn check_links(
     if card.parent == before.parent {
         return Ok(());
     }
-    if let Some(old) = before.parent.filter(|_| visitor.actor.is_agent())
-        && tables.card(old)?.is_some_and(|old| old.pin.is_some())
-    {
-        return Err(Denial::forbidden(format!(
-            "task {old} has been claimed, so no agent can take its subtasks away"
-        ))
-        .into());
+    if let Some(old) = before.parent.filter(|_| visitor.actor.is_agent()) {
+        keep_subtasks(tables, old)?;
     }
     let Some(parent) = card.parent else {
         return Ok(());

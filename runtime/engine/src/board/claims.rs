@@ -101,7 +101,7 @@ impl Engine {
 
     async fn pin(&self, visitor: &Visitor, card: Card) -> Result<Spec, Problem> {
         let (needs, site, visitor) = (
-            self.results_before(vec![card.id]).await?,
+            self.results_before(vec![card.id], false).await?,
             self.site.clone(),
             visitor.clone(),
         );

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use proctor_kernel::board::{Card, Denial, Kind, Stages, State};
-use proctor_kernel::{ObjectId, TaskId};
+use proctor_kernel::{Integration, TaskId};
 use proctor_store::{Filter, Tables};
 
 use super::Visitor;
@@ -69,20 +69,26 @@ impl Engine {
         Ok(self.site.store.read(choose).await?)
     }
 
-    /// The verified commits of the tasks that these come after: their prerequisites and subtasks.
-    pub(crate) async fn results_before(
+    /// The verified commits of the tasks that these come after: their prerequisites, and perhaps their subtasks.
+    pub async fn results_before(
         &self,
         ids: Vec<TaskId>,
-    ) -> Result<Vec<(TaskId, ObjectId)>, Problem> {
+        with_subtasks: bool,
+    ) -> Result<Vec<(TaskId, Integration)>, Problem> {
         let collect = move |tables: Tables<'_>| {
             let (mut results, mut seen, mut next) =
                 (Vec::new(), std::collections::BTreeSet::new(), ids);
             while let Some(id) = next.pop() {
-                for (other, state) in [tables.prerequisites(id)?, tables.children(id)?].concat() {
+                let subtasks = if with_subtasks || seen.contains(&id) {
+                    tables.children(id)?
+                } else {
+                    Vec::new()
+                };
+                for (other, state) in [tables.prerequisites(id)?, subtasks].concat() {
                     if state == State::Done && seen.insert(other) {
                         // A note has no work of its own, but stands for whatever it waited for.
                         match tables.card(other)?.and_then(|card| card.result) {
-                            Some(result) => results.push((other, result.tip)),
+                            Some(result) => results.push((other, result)),
                             None => next.push(other),
                         }
                     }

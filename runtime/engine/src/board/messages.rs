@@ -193,7 +193,11 @@ impl Engine {
                 .site
                 .stopping
                 .run_until_cancelled(tokio::time::timeout_at(deadline, commits.changed()));
-            if !entries.is_empty() || wait.is_zero() || !matches!(news.await, Some(Ok(Ok(())))) {
+            let stopping = || Problem::refused("the supervisor is stopping").hint("read again");
+            if !entries.is_empty()
+                || wait.is_zero()
+                || !matches!(news.await.ok_or_else(stopping)?, Ok(Ok(())))
+            {
                 return Ok(entries);
             }
         }

@@ -15,6 +15,7 @@ mod submissions;
 mod tokens;
 mod visitor;
 mod webhooks;
+mod work;
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -37,6 +38,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use visitor::Place;
 pub use visitor::Visitor;
+pub use work::BOARD_DIR;
 
 use crate::Engine;
 use crate::attempt::Desk;
@@ -51,6 +53,9 @@ pub(crate) struct Board {
     desks: Mutex<Vec<Weak<Desk>>>,
     /// Each token's own is cancelled when it is revoked.
     sessions: Mutex<HashMap<String, CancellationToken>>,
+    granting: tokio::sync::Mutex<()>,
+    /// So that two approvals of one request carry it out once.
+    settling: tokio::sync::Mutex<()>,
     arrivals: mpsc::UnboundedSender<Arrival>,
     lobby: Mutex<Option<mpsc::UnboundedReceiver<Arrival>>>,
 }
@@ -99,6 +104,8 @@ impl Board {
             stages: Recent(Mutex::default()),
             desks: Mutex::default(),
             sessions: Mutex::default(),
+            granting: Default::default(),
+            settling: Default::default(),
             arrivals,
             lobby: Some(lobby).into(),
         }

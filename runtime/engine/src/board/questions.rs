@@ -120,6 +120,7 @@ impl Engine {
             }
             _ => {}
         }
+        let _alone = self.site.board.settling.lock().await;
         let mut open = self.questions(user, true).await?;
         open.retain(|Question { message, wants, .. }| {
             (subject == Subject::Question(message.seq)
@@ -190,6 +191,7 @@ impl Engine {
             if next.is_none() {
                 // It may have gone on and ended meanwhile, and then this is refused.
                 let _ = self.release_with(&task, Command::Answered, session).await;
+                self.resume_interrupted(&[id], user.caller.clone()).await?;
             }
         }
         Ok(Some(Question {

@@ -7,18 +7,21 @@ use std::time::Duration;
 use proctor_kernel::board::{Card, Change, Denial, Kind, State};
 use proctor_kernel::{Evidence, Program, Run, Spec, TaskId, Worker};
 use proctor_sandbox::blocking;
-use proctor_sandbox::git::{Merge, Oid};
+
 use proctor_store::Tables;
-use proctor_verifier::some_of;
+
 use serde::Deserialize;
 
 use super::Visitor;
 use super::cards::apply;
+use super::work::Ground;
 use crate::session::Session;
 use crate::{Engine, Problem, intake, object_id, oid};
 
 /// MCP clients give up on a call after a minute.
 const VERDICT_PATIENCE: Duration = Duration::from_secs(50);
+/// How many of the tasks that were last done in a checkout its work may go on from.
+const EARLIER_TASKS: u32 = 8;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -95,6 +98,30 @@ impl Engine {
         session.rehearse(&spec, oid(&spec.base), oid(commit)).await
     }
 
+    async fn ground(&self, id: TaskId, pin: &Spec) -> Result<Ground, Problem> {
+        let (prerequisites, mut subtasks) = (
+            self.results_before(vec![id], false).await?,
+            self.results_before(vec![id], true).await?,
+        );
+        subtasks.retain(|result| !prerequisites.contains(result));
+        let checkout = pin.checkout.clone();
+        let earlier = self
+            .site
+            .store
+            .read(move |tables| tables.last_handed_in(&checkout, EARLIER_TASKS))
+            .await?;
+        let earlier = earlier
+            .into_iter()
+            .filter_map(|card| Some((oid(&card.pin?.base), (card.id, card.result?))))
+            .collect();
+        Ok(Ground {
+            pinned: oid(&pin.base),
+            prerequisites,
+            subtasks,
+            earlier,
+        })
+    }
+
     /// The pinned spec, with the work as one commit on its base.
     async fn submission(
         &self,
@@ -112,6 +139,15 @@ impl Engine {
                 Denial::refused(format!("task {} belongs to another repository", card.id)).into(),
             );
         }
+        if patch.is_none() && place.checkout != pin.checkout {
+            let problem = Problem::refused(format!(
+                "task {} was claimed in {}",
+                card.id,
+                pin.checkout.display()
+            ));
+            return Err(problem.hint("hand it in from there, or release it and claim it here"));
+        }
+        let ground = self.ground(card.id, &pin).await?;
         let spec = Spec {
             goal: card.goal(),
             owns: intake::globs("owns", &card.owns)?,
@@ -119,13 +155,16 @@ impl Engine {
                 first: card.id,
                 ..pin.run
             },
-            checkout: place.checkout,
+
             ..*pin
         };
         let session =
             Session::reopen(&self.site, vec![spec.clone()], visitor.caller.env.clone()).await?;
-        let (shared, base) = (session.clone(), oid(&spec.base));
-        let commit = blocking(move || snapshot(&shared, &base, patch)).await?;
+        let shared = session.clone();
+        let (base, commit) = blocking(move || {
+            ground.take_work(&shared.repo, patch, shared.site.depot.scratch_dir()?.path())
+        })
+        .await?;
         let worker = Worker {
             name: card.owner.unwrap_or_default(),
             program: Program::Submitted(object_id(&commit)),
@@ -135,29 +174,10 @@ impl Engine {
         Ok((
             Spec {
                 workers: vec![worker],
+                base: object_id(&base),
                 ..spec
             },
             session,
         ))
     }
-}
-
-fn snapshot(session: &Session, base: &Oid, patch: Option<Vec<u8>>) -> Result<Oid, Problem> {
-    let (repo, scratch) = (&session.repo, session.site.depot.scratch_dir()?);
-    let tree = match patch {
-        Some(patch) => repo.apply(base, patch, scratch.path()).map_err(|error| {
-            Problem::invalid(format!("the patch does not apply to {base}: {error}"))
-        })?,
-        None => match repo.checkout().work_on(base, scratch.path())? {
-            Merge::Clean { tree } => tree,
-            Merge::Conflict { paths, .. } => {
-                let problem = Problem::refused(format!(
-                    "your checkout conflicts with the task's base in {}",
-                    some_of(paths.iter().map(ToString::to_string))
-                ));
-                return Err(problem.hint(format!("git merge {base}, and resolve that")));
-            }
-        },
-    };
-    Ok(repo.commit(&tree, &[base], "Work in progress")?)
 }

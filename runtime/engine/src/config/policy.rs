@@ -84,14 +84,34 @@ impl Policy {
                 .filter(|_| *own == Capability::Budget)
                 .map(|(most, total)| total <= most)
         };
-        let covers = |rule: &Rule, is_within| {
+        // A denial holds for a package with any manager or version, and for a host on any port.
+        let names: Vec<String> = Vec::from_iter(value.split(':').flat_map(|part| {
+            let end = part
+                .char_indices()
+                .skip(1)
+                .find(|(_, c)| "@=<>~^[".contains(*c))
+                .map_or(part.len(), |(end, _)| end);
+            [
+                part[..end].to_owned(),
+                part[..end].to_lowercase().replace('_', "-"),
+            ]
+        }));
+        // A pattern, or a directory, may take in what is denied.
+        let is_wide = capability == Capability::Owns || value.contains('*');
+        let may_overlap = is_wide && self.deny.iter().any(|rule| rule.0 == capability);
+        let covers = |rule: &Rule, is_within: bool| {
             rule.0 == capability
-                && bound(rule)
-                    .map_or_else(|| rule.1.0.is_match(value), |within| within == is_within)
+                && bound(rule).map_or_else(
+                    || {
+                        rule.1.0.is_match(value)
+                            || (!is_within && names.iter().any(|name| rule.1.0.is_match(name)))
+                    },
+                    |within| within == is_within,
+                )
         };
         if self.deny.iter().any(|rule| covers(rule, false)) {
             Ruling::Deny
-        } else if self.allow.iter().any(|rule| covers(rule, true)) {
+        } else if !may_overlap && self.allow.iter().any(|rule| covers(rule, true)) {
             Ruling::Allow
         } else {
             Ruling::Ask

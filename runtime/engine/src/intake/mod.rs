@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) use checks::{checks_at, globs};
 use proctor_kernel::board::Card;
-use proctor_kernel::{Checks, ObjectId, Program, Run, Spec, TaskId, Worker};
+use proctor_kernel::{Checks, Integration, ObjectId, Program, Run, Spec, TaskId, Worker};
 use proctor_sandbox::git::{Merge, Objects, Oid, Repo};
 pub use request::{BudgetRequest, Request};
 use tasks_file::Entry;
@@ -23,7 +23,7 @@ use crate::{Caller, Problem, object_id, oid};
 const DEFAULT_JOBS: u32 = 8;
 
 /// The verified commits that the work comes after, each with its task.
-type Needs = Vec<(TaskId, ObjectId)>;
+pub(crate) type Needs = Vec<(TaskId, Integration)>;
 type Admitted = Vec<(TaskId, Spec)>;
 
 /// The tasks are those of the batch, else those of the request's file, else its one goal.
@@ -86,7 +86,8 @@ pub(crate) fn admit(
     Ok((ids.into_iter().zip(specs).collect(), session))
 }
 
-/// What the work of an agent that claims this card will be judged by.
+/// What the work of an agent that claims this card will be judged by. Its prerequisites may bring the
+/// checks, but their work joins the base only when the agent's is handed in.
 pub(crate) fn pin(
     site: &Arc<Site>,
     card: Card,
@@ -112,11 +113,11 @@ pub(crate) fn pin(
         Some(agent),
         caller,
     );
-    let mut specs = pinned
-        .map_err(|problem| problem.about(Some(&card.id.to_string())))?
-        .0;
+    let (mut specs, repo, _) =
+        pinned.map_err(|problem| problem.about(Some(&card.id.to_string())))?;
     Ok(Spec {
         goal: String::new(),
+        base: object_id(&starting_commit(&repo, &mut repo.objects()?, None)?),
         ..specs.remove(0)
     })
 }
@@ -258,9 +259,13 @@ fn specify(
 }
 
 /// `base`, with the work of the earlier tasks merged into it where it is not there yet.
-fn with_needs(repo: &Repo, mut base: Oid, needs: &Needs) -> Result<Oid, Problem> {
+pub(crate) fn with_needs(
+    repo: &Repo,
+    mut base: Oid,
+    needs: &[(TaskId, Integration)],
+) -> Result<Oid, Problem> {
     for (id, work) in needs {
-        let work = oid(work);
+        let work = oid(&work.tip);
         // Work that has been collected had landed.
         if repo.objects()?.commit(work.as_str())?.is_none() || repo.is_ancestor(&work, &base)? {
             continue;

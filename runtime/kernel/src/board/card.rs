@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::stages::{DONE, WORK};
+use super::stages::{DONE, FIRST, WORK};
 use super::{Denial, SUPERVISOR, USER};
 use crate::{Integration, Phase, Program, Reason, Spec, Task, TaskId};
 
@@ -50,6 +50,7 @@ pub struct Card {
     /// Its owner's last words, which decide nothing.
     pub summary: String,
     pub result: Option<Integration>,
+    #[serde(alias = "deleted")]
     pub is_deleted: bool,
     /// Whether it was put on the board, and not made by `proctor run`.
     pub is_filed: bool,
@@ -229,7 +230,10 @@ impl Card {
             _ if self.is_deleted => return Err(Denial::no_task(self.id)),
             (Some(worker), State::Claimed) if self.owner.as_ref() == Some(&worker.name) => {}
             (None, State::Open | State::Failed | State::Blocked | State::Cancelled) => {
-                (self.owner, self.is_stalled) = (None, false);
+                (self.owner, self.is_stalled, self.pin) = (None, false, None);
+                if self.stage == FIRST && !self.is_gated {
+                    self.stage = WORK.into();
+                }
             }
             _ => return Err(self.wrong_state()),
         }
@@ -258,9 +262,8 @@ impl Card {
 
     /// A parent that nobody has claimed moves with its children. A note ends with the last of them,
     /// but code needs evidence of its own.
-    pub fn follow_children(&mut self, moved: &Self, children: &[(TaskId, State)]) {
-        let is_all_done = children.iter().all(|(_, state)| state.is_settled())
-            && children.iter().any(|(_, state)| *state == State::Done);
+    pub fn follow_children(&mut self, moved: &Self, children: &[(TaskId, State)], is_ready: bool) {
+        let is_all_done = is_ready && children.iter().any(|(_, state)| *state == State::Done);
         match self.state {
             _ if self.owner.is_some() => {}
             State::Open if is_all_done && self.kind == Kind::Note && !self.is_gated => {
@@ -286,6 +289,9 @@ impl Card {
                 format!("task {id} is claimed by {owner}; take another"),
             ),
             (State::Open, _) => Denial::refused(format!("task {id} is open; claim it first")),
+            (State::Waiting, _) => Denial::refused(format!(
+                "task {id} is waiting for the user; `proctor show {id}` says why"
+            )),
             (state, _) => Denial::refused(format!("task {id} is {state}")),
         }
     }

@@ -76,7 +76,7 @@ impl Surroundings<'_> {
             .find(|(_, state)| *state != State::Done)
         {
             Some((other, state)) => Err(Denial::refused(format!(
-                "task {id} depends on task {other}, which is {state}; take one that is ready"
+                "task {id} depends on task {other}, which is {state}; that comes first"
             ))),
             None => Ok(()),
         }
@@ -170,6 +170,7 @@ impl Card {
                     reasons: Vec::new(),
                     pin: None,
                     is_stalled: false,
+                    approvals: Vec::new(),
                     ..card
                 };
             }
@@ -226,8 +227,8 @@ impl Card {
         }
     }
 
-    /// The first checks stand for good. The base does for its owner, who could else commit a change
-    /// to the tests and claim again from there.
+    /// The first checks stand for good. The base does for its owner and its checkout, or else what was
+    /// committed since would escape judgement, such as a change to the tests.
     fn claim(
         &mut self,
         actor: &Actor,
@@ -236,9 +237,20 @@ impl Card {
         around: &Surroundings<'_>,
     ) -> Result<(), Denial> {
         around.check_prerequisites(self.id)?;
-        let is_back = self.owner.as_deref() == Some(actor.name());
+        let is_back = |first: &Spec, new: &Spec| {
+            self.owner
+                .as_ref()
+                .is_some_and(|owner| owner == actor.name() || first.checkout == new.checkout)
+        };
         self.pin = match (self.pin.take(), pin) {
-            (Some(first), Some(new)) if !is_back => Some(
+            (Some(first), Some(new)) if is_back(&first, &new) => Some(
+                Spec {
+                    checkout: new.checkout,
+                    ..*first
+                }
+                .into(),
+            ),
+            (Some(first), Some(new)) => Some(
                 Spec {
                     checks: first.checks,
                     ..*new

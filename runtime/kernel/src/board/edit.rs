@@ -1,6 +1,6 @@
 //! Changes to a card's fields, and the limits on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -134,7 +134,11 @@ impl Card {
             &mut self.parent,
             edit.parent.map(|parent| (parent.0 != 0).then_some(parent)),
         );
-        set(&mut self.depends_on, edit.depends_on.map(distinct));
+        set(
+            &mut self.depends_on,
+            edit.depends_on
+                .map(|ids| Vec::from_iter(BTreeSet::from_iter(ids))),
+        );
         set(&mut self.owns, edit.owns.map(trimmed));
         set(&mut self.collaborators, edit.collaborators);
         set(&mut self.source, edit.source.map(Some));

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::{Card, Denial};
 
-const DEFAULT: [&str; 6] = ["backlog", "spec", "plan", WORK, "test", "review"];
+const DEFAULT: [&str; 6] = [FIRST, "spec", "plan", WORK, "test", "review"];
+pub(super) const FIRST: &str = "backlog";
 /// Where a claim takes a card, if nothing is in the way.
 pub(super) const WORK: &str = "implement";
 /// The last stage, which a card reaches by being done and no other way.

@@ -27,6 +27,10 @@ CREATE INDEX tasks_by_state ON tasks (state, repository, id) WHERE NOT is_delete
 CREATE INDEX ready_tasks ON tasks (repository, priority DESC, id) WHERE is_ready;
 CREATE INDEX subtasks ON tasks (parent) WHERE parent IS NOT NULL;
 
+-- The keys of cards that are gone for good, so that no file brings one back.
+CREATE TABLE purged (key TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- It keeps those that are deleted, which a card does not show.
 CREATE TABLE prerequisites (
     task         INTEGER NOT NULL,
     prerequisite INTEGER NOT NULL,
@@ -51,6 +55,7 @@ CREATE TABLE supervised (
     shell TEXT
 ) STRICT;
 CREATE INDEX runs ON supervised (run);
+CREATE INDEX done ON supervised (ended) WHERE phase = 'done';
 CREATE INDEX unended ON supervised (phase) WHERE ended IS NULL;
 
 -- Changes to cards, and messages, which have a recipient. The newest row is never deleted, so no
