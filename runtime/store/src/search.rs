@@ -40,11 +40,15 @@ impl Store {
     }
 
     pub async fn update_search(&self) -> Result<()> {
-        while self
-            .read(|tables| tables.first("SELECT task FROM unsearched", [], id))
-            .await?
-            .is_some()
-        {
+        let waiting = self
+            .read(|tables| {
+                tables.first("SELECT count(*) FROM unsearched", [], |row| {
+                    Ok(row.get::<_, u32>(0)?)
+                })
+            })
+            .await?;
+        // What is written meanwhile is left, or a busy board would keep this going.
+        for _ in 0..waiting.unwrap_or_default().div_ceil(INDEXED_AT_ONCE) {
             self.write(|tables| tables.index_some()).await?;
         }
         Ok(())
@@ -105,6 +109,9 @@ impl Tables<'_> {
                 "search.rowid DESC",
                 "search.rowid < :last",
             ),
+            None if filter.owner.is_some() => {
+                ("tasks INDEXED BY tasks_by_owner", "id DESC", "id < :last")
+            }
             None => ("tasks", "id DESC", "id < :last"),
         };
         let is_ranked = filter.is_ready && words.is_none();

@@ -43,6 +43,8 @@ pub use work::BOARD_DIR;
 use crate::Engine;
 use crate::attempt::Desk;
 
+const INDEXING_DELAY: Duration = Duration::from_millis(500);
+
 /// What the board keeps in memory.
 #[derive(Debug)]
 pub(crate) struct Board {
@@ -145,8 +147,21 @@ impl Engine {
         lock(&self.site.board.lobby).take()
     }
 
-    /// Lets leases run out and delivers webhooks, for as long as it is polled.
+    /// Lets leases run out, delivers webhooks and indexes new text, for as long as it is polled.
     pub async fn tend_board(&self) {
-        tokio::join!(self.keep_leases(), self.deliver_webhooks());
+        tokio::join!(
+            self.keep_leases(),
+            self.deliver_webhooks(),
+            self.keep_search_current()
+        );
+    }
+
+    /// So that no search has much to catch up with.
+    async fn keep_search_current(&self) {
+        let mut commits = self.site.store.commits();
+        while commits.changed().await.is_ok() {
+            tokio::time::sleep(INDEXING_DELAY).await;
+            let _ = self.site.store.update_search().await;
+        }
     }
 }

@@ -24,6 +24,7 @@ CREATE TABLE tasks (
 ) STRICT;
 CREATE INDEX tasks_by_repository ON tasks (repository, id) WHERE NOT is_deleted;
 CREATE INDEX tasks_by_state ON tasks (state, repository, id) WHERE NOT is_deleted;
+CREATE INDEX tasks_by_owner ON tasks (owner, state) WHERE owner IS NOT NULL;
 CREATE INDEX ready_tasks ON tasks (repository, priority DESC, id) WHERE is_ready;
 CREATE INDEX subtasks ON tasks (parent) WHERE parent IS NOT NULL;
 
@@ -38,7 +39,7 @@ CREATE TABLE prerequisites (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX dependents ON prerequisites (prerequisite);
 
--- By the task's id. It is brought up to date before a search, so that no write waits for it.
+-- By the task's id. It is brought up to date in batches and before a search, not with each write.
 CREATE VIRTUAL TABLE search USING fts5 (
     words, content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
 );
