@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use prost::Message;
 
 /// The messages that are also shown as JSON and kept as front matter.
-const PLAIN_DATA: [&str; 7] = [
+const PLAIN_DATA: [&str; 8] = [
+    "Learning",
     "Card",
     "Details",
     "Event",
@@ -18,7 +19,14 @@ const PLAIN_DATA: [&str; 7] = [
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proctor");
-    let descriptors = protox::compile(["proctor/v1/board.proto", "proctor/v1/token.proto"], ["."])?;
+    let descriptors = protox::compile(
+        [
+            "proctor/v1/board.proto",
+            "proctor/v1/knowledge.proto",
+            "proctor/v1/token.proto",
+        ],
+        ["."],
+    )?;
     let (encoded, mut digest) = (descriptors.encode_to_vec(), DefaultHasher::new());
     encoded.hash(&mut digest);
     println!("cargo::rustc-env=INTERFACE={:08x}", digest.finish() as u32);

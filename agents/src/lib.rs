@@ -1,7 +1,9 @@
-//! What agents are told: their roles, and the brief for one attempt.
+//! What agents are told: the constitution, their roles, and the brief for one attempt. Also the
+//! [`native`] agent, for those who have no other.
 
 mod brief;
+pub mod native;
 mod role;
 
-pub use brief::{Allowance, Brief, Findings};
-pub use role::Role;
+pub use brief::{Allowance, Brief, Findings, Section, fenced};
+pub use role::{BadRole, CONSTITUTION, Occasion, Role, Tool, split_front_matter};

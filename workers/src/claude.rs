@@ -2,6 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use proctor_agents::Tool;
 use proctor_sandbox::workspace::Command;
 use serde_json::{Value, json};
 
@@ -43,23 +44,29 @@ pub(crate) fn command(
     }: Assignment<'_>,
 ) -> Command {
     let mut argv: Vec<_> = ARGUMENTS.iter().map(ToString::to_string).collect();
-    argv.push(format!(
-        "--append-system-prompt={}",
-        brief.role.instructions
-    ));
+    argv.push(format!("--append-system-prompt={}", brief.instructions));
     let bridge = json!({"type": "http", "url": crate::bridge_url(), "headers": {"Authorization": format!("Bearer {token}")}, "timeout": crate::TOOL_SECONDS * 1000});
     argv.push(format!(
         "--mcp-config={}",
         json!({"mcpServers": {"proctor": bridge}})
     ));
     argv.extend(model.map(|model| format!("--model={model}")));
+    let lacks = |tool| !brief.abilities.contains(&tool);
+    let withheld = [
+        ("WebSearch,WebFetch", true),
+        ("Agent,Task,Workflow", depth <= 1),
+        ("Bash", lacks(Tool::Shell)),
+        ("Edit,Write,NotebookEdit", lacks(Tool::Edit)),
+    ];
     argv.push(format!(
-        "--disallowedTools=WebSearch,WebFetch{}",
-        if depth > 1 {
-            ""
-        } else {
-            ",Agent,Task,Workflow"
-        }
+        "--disallowedTools={}",
+        Vec::from_iter(
+            withheld
+                .into_iter()
+                .filter(|(_, is_withheld)| *is_withheld)
+                .map(|(names, _)| names)
+        )
+        .join(",")
     ));
     let env = [
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1),

@@ -52,7 +52,7 @@ pub(crate) fn command(
 ) -> Command {
     let quoted = |key: &str, value: &str| format!("{key}={}", toml::Value::from(value));
     let mut settings: Vec<_> = SETTINGS.iter().map(ToString::to_string).collect();
-    settings.push(quoted("developer_instructions", brief.role.instructions));
+    settings.push(quoted("developer_instructions", &brief.instructions));
     settings.push(if depth > 1 {
         format!("agents.max_depth={}", depth - 1)
     } else {

@@ -1,4 +1,4 @@
-//! Who plays a role: Claude Code, Codex or any command, and the [`gateway`] that stands between
+//! Who plays a role: Claude Code, Codex, the native agent or any command, and the [`gateway`] that stands between
 //! each of them and its model.
 
 mod claude;
@@ -7,6 +7,7 @@ mod command;
 pub mod gateway;
 pub mod http;
 mod login;
+mod native;
 pub mod outside;
 
 use std::path::PathBuf;
@@ -31,6 +32,10 @@ const TOOL_SECONDS: u32 = 24 * 3600;
 pub enum Adapter {
     Claude,
     Codex,
+    Native {
+        provider: Provider,
+        context: u64,
+    },
     /// A shell script.
     Command(String),
 }
@@ -47,6 +52,8 @@ pub struct Assignment<'a> {
     pub has_login: bool,
     /// What the MCP bridge knows this attempt by.
     pub token: &'a str,
+    /// What an attempt that was cut off has had [remembered](Activity::Remember).
+    pub memory: &'a str,
 }
 
 /// Something that a worker reported. None of it is trusted.
@@ -62,6 +69,8 @@ pub enum Activity {
     /// Its subscription is used up, until this time if it says so.
     RateLimited(Option<SystemTime>),
     LoggedOut,
+    /// A line of its conversation, for an attempt that goes on with it.
+    Remember(String),
 }
 
 impl Adapter {
@@ -70,7 +79,7 @@ impl Adapter {
         match self {
             Self::Claude => Some(claude::PROGRAM),
             Self::Codex => Some(codex::PROGRAM),
-            Self::Command(_) => None,
+            Self::Native { .. } | Self::Command(_) => None,
         }
     }
 
@@ -79,6 +88,7 @@ impl Adapter {
         match self {
             Self::Claude => Some(Provider::Anthropic),
             Self::Codex => Some(Provider::OpenAi),
+            Self::Native { provider, .. } => Some(*provider),
             Self::Command(_) => None,
         }
     }
@@ -88,7 +98,7 @@ impl Adapter {
         match self {
             Self::Claude => Some(Login::of(&claude::VENDOR, caller)),
             Self::Codex => Some(Login::of(&codex::VENDOR, caller)),
-            Self::Command(_) => None,
+            Self::Native { .. } | Self::Command(_) => None,
         }
     }
 
@@ -96,6 +106,7 @@ impl Adapter {
     pub fn guidance_files(&self) -> &'static [&'static str] {
         match self {
             Self::Claude => &["CLAUDE.md", ".claude/CLAUDE.md"],
+            Self::Native { .. } => &["AGENTS.md", "CLAUDE.md"],
             Self::Codex | Self::Command(_) => &[],
         }
     }
@@ -104,7 +115,7 @@ impl Adapter {
     pub fn script(&self) -> Option<PathBuf> {
         match self {
             Self::Command(script) => command::program(script),
-            Self::Claude | Self::Codex => None,
+            Self::Claude | Self::Codex | Self::Native { .. } => None,
         }
     }
 
@@ -112,6 +123,7 @@ impl Adapter {
         let mut command = match self {
             Self::Claude => claude::command(assignment),
             Self::Codex => codex::command(assignment),
+            Self::Native { provider, context } => native::command(*provider, *context, assignment),
             Self::Command(script) => command::command(script, assignment),
         };
         let brief = assignment.brief;
@@ -119,7 +131,7 @@ impl Adapter {
             ("PROCTOR_GOAL".into(), brief.goal.clone()),
             (BRIDGE_URL.into(), bridge_url()),
             (BRIDGE_TOKEN.into(), assignment.token.into()),
-            ("PROCTOR_ROLE".into(), brief.role.name.into()),
+            ("PROCTOR_ROLE".into(), brief.role.clone()),
             ("PROCTOR_ATTEMPT".into(), brief.attempt.to_string()),
         ]);
         command
@@ -134,6 +146,9 @@ impl Adapter {
         };
         let activities = match (self, stream) {
             (Self::Claude, Stream::Stdout) => event().map(|event| claude::read(&event)),
+            (Self::Native { .. }, Stream::Stdout) => {
+                native::read(line).map(|activity| vec![activity])
+            }
             (Self::Codex, Stream::Stdout) => event().map(|event| codex::read(&event)),
             _ => None,
         };

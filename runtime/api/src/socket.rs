@@ -7,6 +7,7 @@ use std::path::Path;
 use hyper_util::rt::TokioIo;
 use proctor_proto::MESSAGE_LIMIT;
 use proctor_proto::v1::board_service_client::BoardServiceClient;
+use proctor_proto::v1::knowledge_service_client::KnowledgeServiceClient;
 use proctor_proto::v1::supervisor_service_client::SupervisorServiceClient;
 use proctor_proto::v1::token_service_client::TokenServiceClient;
 use tokio::net::{UnixListener, UnixStream};
@@ -17,11 +18,12 @@ use crate::{Listeners, Port};
 const CONTROL: &str = "supervisor.sock";
 const AGENTS: &str = "agents.sock";
 
-/// All three services, on one connection.
+/// All the services, on one connection.
 #[derive(Debug, Clone)]
 pub struct Client {
     pub rpc: SupervisorServiceClient<Channel>,
     pub board: BoardServiceClient<Channel>,
+    pub knowledge: KnowledgeServiceClient<Channel>,
     pub tokens: TokenServiceClient<Channel>,
 }
 
@@ -77,6 +79,7 @@ impl Socket {
             rpc: SupervisorServiceClient::new(channel.clone())
                 .max_decoding_message_size(MESSAGE_LIMIT),
             board: BoardServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX),
+            knowledge: KnowledgeServiceClient::new(channel.clone()),
             tokens: TokenServiceClient::new(channel),
         })
     }

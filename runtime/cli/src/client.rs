@@ -10,6 +10,7 @@ use proctor_api::Client;
 use proctor_engine::Environment;
 use proctor_proto::v1;
 use proctor_proto::v1::board_service_client::BoardServiceClient;
+use proctor_proto::v1::knowledge_service_client::KnowledgeServiceClient;
 use proctor_proto::v1::supervisor_service_client::SupervisorServiceClient;
 use proctor_proto::v1::token_service_client::TokenServiceClient;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -43,6 +44,7 @@ pub(crate) struct Shell {
 pub(crate) struct Supervisor {
     pub(crate) rpc: SupervisorServiceClient<Channel>,
     pub(crate) board: BoardServiceClient<Channel>,
+    pub(crate) knowledge: KnowledgeServiceClient<Channel>,
     pub(crate) tokens: TokenServiceClient<Channel>,
     pub(crate) caller: Option<v1::Caller>,
     /// Whether to go on following a task while a person's own agent has it.
@@ -63,7 +65,15 @@ impl Shell {
     pub(crate) async fn connect(&self) -> Result<Supervisor> {
         let state = StateDir::of(&self.env)?;
         let started = Instant::now();
-        let (Client { rpc, board, tokens }, running) = loop {
+        let (
+            Client {
+                rpc,
+                board,
+                knowledge,
+                tokens,
+            },
+            running,
+        ) = loop {
             if let Some(connected) = reach(&state)
                 .await
                 .filter(|(_, running)| !running.is_stopping)
@@ -97,6 +107,7 @@ impl Shell {
         Ok(Supervisor {
             rpc,
             board,
+            knowledge,
             tokens,
             caller: Some(self.caller(&state)),
             outlasts_claims: false,
@@ -168,6 +179,20 @@ pub(crate) async fn reach(state: &StateDir) -> Option<(Client, v1::PingResponse)
 }
 
 impl Supervisor {
+    /// These tasks, and then the subtasks of their plans.
+    pub(crate) async fn with_subtasks(&self, mut tasks: Vec<v1::Task>) -> Vec<v1::Task> {
+        let ids = tasks
+            .iter()
+            .flat_map(|task| &task.plan)
+            .flat_map(|plan| &plan.subtasks)
+            .filter(|id| tasks.iter().all(|task| task.id != **id));
+        let subtasks =
+            futures_util::future::join_all(ids.map(async |id| self.clone().task(id).await)).await;
+        // The supervisor may be stopping, and the tasks themselves are worth reporting.
+        tasks.extend(subtasks.into_iter().flatten());
+        tasks
+    }
+
     pub(crate) async fn task(&mut self, id: &str) -> Result<v1::Task> {
         Ok(self
             .rpc

@@ -58,7 +58,7 @@ impl Attendance {
             std::process::exit(INTERRUPTED.into())
         };
         tokio::select! {
-            tasks = following => tasks,
+            tasks = following => Ok(supervisor.with_subtasks(tasks?).await),
             never = cancelling => never,
         }
     }
@@ -156,12 +156,22 @@ pub(crate) fn conclude(tasks: &[Task], format: Format) -> Result {
         Format::Text if tasks.is_empty() => terminal::print("no task is ready")?,
         Format::Text => terminal::print(report::outcome(tasks))?,
     }
-    let any = |state| tasks.iter().any(|task| task.state() == state);
+    // A team's leader speaks for its subtasks.
+    let is_led = |task: &Task| {
+        tasks
+            .iter()
+            .any(|leader| leader.plan.is_some() && task.parent.as_ref() == Some(&leader.id))
+    };
+    let any = |state| {
+        tasks
+            .iter()
+            .any(|task| task.state() == state && !is_led(task))
+    };
     Ok(
         if any(State::Claimed) || any(State::Failed) || any(State::Blocked) || any(State::Cancelled)
         {
             FAILED.into()
-        } else if any(State::Waiting) || any(State::Open) {
+        } else if any(State::Waiting) || any(State::Open) || any(State::Proposed) {
             NEEDS_A_HUMAN.into()
         } else {
             ExitCode::SUCCESS

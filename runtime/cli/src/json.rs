@@ -59,6 +59,15 @@ fn task(task: &Task) -> Value {
         "attempts": task.attempts.iter().map(attempt).collect::<Value>(),
         "spend": spend(task.spend),
         "budget": {"usd": budget.usd, "tokens": budget.tokens},
+        "spend_by_role": task.spend_by_role.iter().map(|(role, own)| (role, spend(Some(*own)))).collect::<Value>(),
+        "role": task.role,
+        "parent": task.parent,
+        "owns": task.owns,
+        "after": task.after,
+        "plan": task.plan.as_ref().map(|plan| json!({"summary": plan.summary, "subtasks": plan.subtasks, "accepted": plan.accepted})),
+        "consultations": task.consultations.iter().map(consultation).collect::<Value>(),
+        "risk": task.risk,
+        "risks": task.risks,
         "goal": task.goal,
         "checkout": task.checkout,
         "base": task.base,
@@ -68,6 +77,19 @@ fn task(task: &Task) -> Value {
         "landed": task.landing.as_ref().map(|landing| &landing.commit),
         "paused_until": task.paused_until_ms.map(time),
         "created": time(task.created_ms),
+    })
+}
+
+fn consultation(own: &Attempt) -> Value {
+    json!({
+        "role": own.role,
+        "number": own.number,
+        "worker": own.worker,
+        "subject": own.subject,
+        "said": own.claim,
+        "failure": own.failure.as_ref().map(reason),
+        "ref": own.patch.as_ref().map(|patch| &patch.r#ref),
+        "spend": spend(own.spend),
     })
 }
 

@@ -12,8 +12,10 @@ mod follow;
 mod json;
 mod progress;
 mod report;
+mod scratch;
 mod spending;
 mod state_dir;
+mod team;
 mod terminal;
 
 use std::process::ExitCode;

@@ -5,8 +5,8 @@ use proctor_proto::v1::{
     Attempt, Evidence, Patch, Question, Spend, State, Strength, Task, Verdict,
 };
 
-use crate::json;
 use crate::terminal::{inert, plural};
+use crate::{json, team};
 
 /// How many files or tests are named.
 const LISTED: usize = 10;
@@ -20,6 +20,22 @@ pub(crate) struct Block(pub(crate) String);
 
 /// Among many tasks, those that are done share one block for each branch.
 pub(crate) fn outcome(tasks: &[Task]) -> String {
+    if let [leader, subtasks @ ..] = tasks
+        && leader.plan.is_some()
+        && subtasks.iter().all(|task| task.parent() == leader.id)
+    {
+        let is_own_matter = |task: &&Task| {
+            !task.reasons.iter().all(|reason| {
+                reason.code.starts_with("prerequisite_") || reason.code == "cancelled"
+            })
+        };
+        let blocks = subtasks
+            .iter()
+            .filter(is_own_matter)
+            .map(summary)
+            .chain([summary_with(leader, subtasks)]);
+        return Vec::from_iter(blocks).join("\n\n");
+    }
     let (mut done, rest): (Vec<_>, Vec<_>) = tasks
         .iter()
         .partition(|task| tasks.len() > 1 && task.branch.is_some());
@@ -65,6 +81,10 @@ pub(crate) fn outcome(tasks: &[Task]) -> String {
 }
 
 pub(crate) fn summary(task: &Task) -> String {
+    summary_with(task, &[])
+}
+
+fn summary_with(task: &Task, subtasks: &[Task]) -> String {
     let mut block = Block(format!(
         "task {} {}: {}",
         task.id,
@@ -75,6 +95,7 @@ pub(crate) fn summary(task: &Task) -> String {
         block.row("why", &reason.message);
     }
     block.row("now", &pause(task).unwrap_or_default());
+    team::plan(&mut block, task, subtasks);
     if let Some((branch, commit)) = task.branch.as_ref().zip(task.commit.as_ref()) {
         block.row("branch", &format!("{branch} at {commit:.10}"));
     }
@@ -104,6 +125,7 @@ pub(crate) fn summary(task: &Task) -> String {
     } else {
         format!(" in {}", duration(task.since_ms.abs_diff(task.created_ms)))
     };
+    team::reviews(&mut block, task, subtasks);
     if task.attempts.is_empty() && task.budget.is_none() {
         block.row("owner", &task.worker);
         block.row("next", &next_steps(task));
@@ -118,28 +140,34 @@ pub(crate) fn summary(task: &Task) -> String {
         ),
     );
     block.row("cost", &cost(task.spend.unwrap_or_default()));
+    block.row("", &team::spend_by_role(task));
     block.row("next", &next_steps(task));
     block.0
 }
 
 /// The summary, and the story of each attempt.
-pub(crate) fn details(task: &Task) -> String {
+pub(crate) fn details(task: &Task, subtasks: &[Task]) -> String {
     let mut asked = Block("asked for".into());
     asked.row("goal", &task.goal);
     if !task.checkout.is_empty() {
         asked.row("in", &format!("{} at {:.10}", task.checkout, task.base));
     }
     asked.row("on", &format!("{:.0}", json::time(task.created_ms)));
-    [summary(task), asked.0]
+    [summary_with(task, subtasks), asked.0]
         .into_iter()
-        .chain(task.attempts.iter().map(attempt))
+        .chain(task.attempts.iter().chain(&task.consultations).map(attempt))
         .collect::<Vec<_>>()
         .join("\n\n")
 }
 
 fn attempt(attempt: &Attempt) -> String {
     let mut block = Block(format!(
-        "attempt {} by {}",
+        "{} {} by {}",
+        if attempt.role == "implementer" {
+            "attempt".into()
+        } else {
+            inert(&attempt.role)
+        },
         attempt.number,
         inert(&attempt.worker)
     ));
@@ -169,7 +197,12 @@ pub(crate) fn state(task: &Task) -> StyledObject<String> {
         State::Done => state.green(),
         State::Failed | State::Blocked => state.red(),
         State::Waiting | State::Cancelled => state.yellow(),
-        State::Open | State::Claimed | State::Queued | State::Running | State::Unspecified => state,
+        State::Proposed
+        | State::Open
+        | State::Claimed
+        | State::Queued
+        | State::Running
+        | State::Unspecified => state,
     }
 }
 
@@ -309,6 +342,8 @@ fn next_steps(task: &Task) -> String {
         Some("daily_budget_exhausted") => format!(
             "proctor retry {id}, after midnight UTC or with a higher `daily_budget_usd` in config.toml"
         ),
+        Some("plan_ready") => format!("proctor approve {id}\nproctor reject {id} [--note TEXT]"),
+        Some("readonly") => format!("proctor run --task ID, for a subtask\nproctor cancel {id}"),
         Some("question") => format!("proctor answer {id} TEXT"),
         Some("capability_request") => {
             format!("proctor approve {id}\nproctor reject {id} [--note TEXT]")
@@ -318,7 +353,11 @@ fn next_steps(task: &Task) -> String {
     };
     let diff = latest_work(task).map(|_| format!("proctor diff {id}"));
     let steps = match task.state() {
-        State::Done if task.landing.is_some() || task.attempts.is_empty() => [None, None],
+        State::Done
+            if task.landing.is_some() || task.attempts.is_empty() || task.branch.is_none() =>
+        {
+            [None, None]
+        }
         State::Open => [Some(format!("proctor run --task {id}")), None],
         _ if task.budget.is_none() => [Some(format!("proctor task show {id}")), None],
         State::Done => [diff, Some(format!("proctor land {id}"))],

@@ -63,7 +63,11 @@ pub(crate) async fn examine(site: Arc<Site>, caller: Caller) -> Vec<Finding> {
             finding("config", config, Health::Broken),
         ];
         let user = user.unwrap_or_default();
-        for (name, ..) in worker::AGENTS {
+        for name in worker::AGENTS
+            .map(|(name, ..)| name)
+            .into_iter()
+            .chain([worker::NATIVE])
+        {
             let worker = worker::choose(Some(name), &user, &caller.env);
             let payer = worker
                 .and_then(|worker| Payer::of(&worker, &user, &caller.env))

@@ -13,9 +13,11 @@ mod land;
 mod narrate;
 mod payer;
 mod problem;
+mod recon;
 mod recovery;
 mod retention;
 mod review;
+mod roles;
 mod service;
 mod session;
 mod site;
@@ -26,14 +28,15 @@ use std::path::PathBuf;
 
 pub use activity::{Activity, Busy};
 pub use board::{
-    Arrival, BOARD_DIR, Details, Dossier, Import, Imported, Message, Outcome, Posted, Subject,
-    Verdict, Visitor,
+    Arrival, BOARD_DIR, Details, Dossier, Import, Imported, Message, Outcome, Overview, Posted,
+    Subject, Verdict, Visitor,
 };
 pub use config::parse_duration;
 pub use doctor::{Finding, Health};
 pub use intake::{BudgetRequest, Request};
 pub use land::Landed;
 pub use problem::{Problem, ProblemKind};
+pub use proctor_agents::{native, split_front_matter};
 use proctor_kernel::ObjectId;
 pub use proctor_sandbox::Environment;
 pub use proctor_sandbox::confine::{Launcher, serve_if_launcher, withhold_inherited_descriptors};

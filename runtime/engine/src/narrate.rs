@@ -8,6 +8,8 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
         Event::HaltRequested(reason) if reason.code == Code::Crashed => {
             "the supervisor died; this one saves the work and goes on".into()
         }
+        Event::PlanAccepted => "the plan is accepted".into(),
+        Event::PlanDropped(why) => format!("planning again: {}", first_line(&why.message)),
         Event::HaltRequested(reason) => format!("stopping: {}", reason.message),
         Event::Attempt(number, event) => match event {
             AttemptEvent::WorkSaved {
@@ -25,15 +27,27 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
                 | Code::DailyBudgetExhausted
                 | Code::Crashed
                 | Code::Installing
+                | Code::Steered
                 | Code::Question
                 | Code::CapabilityRequest
                 | Code::Blocked
                 | Code::KeyRejected
                 | Code::Outranked => return None,
                 Code::RateLimited | Code::LoginRenewed => {
-                    format!("attempt {number} is set aside: {}", reason.message)
+                    format!("{} is set aside: {}", label(task, *number), reason.message)
                 }
-                _ => format!("attempt {number} failed: {}", first_line(&reason.message)),
+                Code::Vetoed
+                    if task
+                        .attempt(*number)
+                        .is_some_and(|own| own.consultation.is_some()) =>
+                {
+                    format!("{} vetoes the patch", label(task, *number))
+                }
+                _ => format!(
+                    "{} failed: {}",
+                    label(task, *number),
+                    first_line(&reason.message)
+                ),
             },
             _ => return None,
         },
@@ -47,4 +61,15 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
         Event::Entered(Phase::Done(Integration { branch, .. })) => format!("created {branch}"),
         _ => return None,
     })
+}
+
+/// Such as `attempt 2`, or `reviewer 1`.
+pub(crate) fn label(task: &Task, number: u32) -> String {
+    match task
+        .attempt(number)
+        .filter(|attempt| attempt.consultation.is_some())
+    {
+        Some(own) => format!("{} {}", task.role_of(own), task.ordinal(own)),
+        None => format!("attempt {number}"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use proctor_kernel::Worker;
+use proctor_kernel::{Program, Worker};
 use proctor_sandbox::Environment;
 use proctor_workers::Login;
 use proctor_workers::gateway::{Account, AccountId, Provider};
@@ -57,8 +57,15 @@ impl Payer {
             }
             return Ok(Self::Subscription(login));
         }
-        let accounts =
-            providers(worker).filter_map(|provider| account(provider, user, caller).transpose());
+        let accounts = providers(worker).filter_map(|provider| {
+            account(
+                provider,
+                matches!(worker.program, Program::Native { .. }),
+                user,
+                caller,
+            )
+            .transpose()
+        });
         let accounts = accounts.collect::<Result<Vec<_>, _>>()?;
         match adapter.provider().map(Provider::key_variable) {
             Some(key) if accounts.is_empty() => Err(Problem::invalid(format!("{} has no key: {key} is not set", worker.name))
@@ -83,6 +90,14 @@ pub(crate) fn providers(worker: &Worker) -> impl Iterator<Item = Provider> {
     })
 }
 
+/// Whether it has a key, or a server that may need none.
+pub(crate) fn is_set_up(provider: Provider, user: &Config, caller: &Environment) -> bool {
+    user.providers.contains_key(&provider)
+        || [provider.key_variable(), provider.url_variable()]
+            .iter()
+            .any(|name| caller.get(name).is_some())
+}
+
 fn handle(provider: Provider, user: &Config) -> Option<&Handle> {
     user.providers.get(&provider)?.key.as_ref()
 }
@@ -92,8 +107,10 @@ pub(crate) fn key_variable(provider: Provider, user: &Config) -> Option<&str> {
     handle(provider, user).map_or(Some(provider.key_variable()), Handle::variable)
 }
 
+/// A local server needs no key.
 fn account(
     provider: Provider,
+    may_be_local: bool,
     user: &Config,
     caller: &Environment,
 ) -> Result<Option<Account>, Problem> {
@@ -108,6 +125,9 @@ fn account(
             handle.to_string(),
         ),
         (None, Some(key)) if !key.trim().is_empty() => (key.into(), variable.to_owned()),
+        (None, _) if may_be_local && is_set_up(provider, user, caller) => {
+            ("no-key-is-set".into(), "no key".into())
+        }
         (None, _) => return Ok(None),
     };
     let base = user

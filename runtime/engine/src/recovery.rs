@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use proctor_kernel::{Code, Command, Reason, Report, Step, Task, Worker};
+use proctor_kernel::{Code, Command, Reason, Report, Spec, Step, Task, Worker};
 use proctor_sandbox::{Environment, blocking};
 use proctor_store::Selection;
 use serde::{Deserialize, Serialize};
@@ -179,7 +179,7 @@ impl Engine {
         )
         .await?;
         blocking(move || {
-            let mut workers = specs.iter().flat_map(|spec| &spec.workers);
+            let mut workers = specs.iter().flat_map(Spec::players);
             workers.try_for_each(|worker| {
                 Payer::of(worker, &session.user, &session.caller).map(drop)
             })?;
@@ -209,8 +209,9 @@ impl Engine {
         {
             let task = self.site.store.task(id).await?;
             if task.is_some_and(|task| {
-                task.attempt(number)
-                    .is_some_and(|attempt| attempt.patch.is_some())
+                task.attempt(number).is_some_and(|attempt| {
+                    attempt.patch.is_some() || attempt.consultation.is_some()
+                })
             }) {
                 attempt::discard_workspace(depot, id, number);
             }

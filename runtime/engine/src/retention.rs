@@ -245,8 +245,7 @@ fn work(task: &Task) -> Option<Oid> {
 
 fn refs(task: &Task) -> Vec<(String, Oid)> {
     let attempts = task
-        .attempts
-        .iter()
+        .all_attempts()
         .filter_map(proctor_kernel::Attempt::saved);
     let mut refs: Vec<_> = attempts
         .map(|patch| (patch.reference.clone(), oid(&patch.commit)))

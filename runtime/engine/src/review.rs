@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use proctor_kernel::board::{Change, State};
+use proctor_kernel::board::{Change, Denial, Entry, MessageKind, SUPERVISOR, State, TEAM};
 use proctor_kernel::{Code, Command, Reason, Spec, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Repo;
@@ -15,6 +15,8 @@ use crate::recovery::Shell;
 use crate::session::Session;
 use crate::{BudgetRequest, Caller, Engine, Problem, ProblemKind};
 
+const NOTE_LIMIT: usize = 16 << 10;
+
 impl Engine {
     /// Lets a waiting task go on, with this caller's tools and keys.
     pub async fn resume(
@@ -23,7 +25,11 @@ impl Engine {
         budget: BudgetRequest,
         caller: Caller,
     ) -> Result<Vec<Task>, Problem> {
-        let task = self.task(id).await?;
+        let mut task = self.task(id).await?;
+        // A team has one budget, which is its leader's.
+        if task.is_subtask() && (budget.usd.is_some() || budget.tokens.is_some()) {
+            task = self.task(task.spec.run.first).await?;
+        }
         self.release(
             &task,
             Command::Resume(budget.over(task.spec.limits.budget)?),
@@ -87,9 +93,63 @@ impl Engine {
             .await
     }
 
+    /// Gives a note to the task's agents, and to its subtasks'. It is in every later brief too.
+    pub async fn tell(&self, id: TaskId, note: String) -> Result<Task, Problem> {
+        let (task, note) = (self.task(id).await?, note.trim().to_owned());
+        Denial::unless_within("the note", note.len(), NOTE_LIMIT, "bytes")?;
+        if note.is_empty() || task.has_ended() {
+            return Err(Problem::refused(if note.is_empty() {
+                "the note is empty".into()
+            } else {
+                format!("task {id} is {}", task.phase.state())
+            }));
+        }
+        let ids: Vec<_> = [id]
+            .into_iter()
+            .chain(
+                task.plan
+                    .iter()
+                    .filter(|plan| plan.is_accepted)
+                    .flat_map(|plan| plan.ids()),
+            )
+            .collect();
+        let steer = |&id| {
+            (
+                id,
+                Command::Steer {
+                    note: note.clone(),
+                    restarts: !self.is_listening(id),
+                },
+            )
+        };
+        let told = self.decide(ids.iter().map(steer).collect(), None).await?;
+        let messages: Vec<_> = told
+            .iter()
+            .map(|task| Entry {
+                repository: task.spec.repository.clone(),
+                task: Some(task.id),
+                from: SUPERVISOR.into(),
+                to: Some(TEAM.into()),
+                kind: MessageKind::Plan.to_string(),
+                body: note.clone(),
+                run: Some(task.spec.run.first),
+                ..Entry::default()
+            })
+            .collect();
+        self.site
+            .store
+            .write(move |tables| {
+                messages
+                    .iter()
+                    .try_for_each(|message| tables.record(message).map(drop))
+            })
+            .await?;
+        self.task(id).await
+    }
+
     /// Returns at once. The task is cancelled when its work has been saved.
     pub async fn cancel(&self, id: TaskId) -> Result<Vec<Task>, Problem> {
-        let (card, _) = self.overview(id).await?;
+        let card = self.overview(id).await?.card;
         if matches!(card.state, State::Open | State::Claimed)
             || (card.state == State::Blocked && card.owner.is_some())
         {
@@ -184,19 +244,31 @@ impl Engine {
         command: Command,
         resumes_interrupted: bool,
     ) -> Result<(Vec<(TaskId, Command)>, Vec<Spec>), Problem> {
-        let (mut commands, mut specs) = (vec![(task.id, command)], vec![task.spec.clone()]);
-        let others = if task.is_active() {
+        let (mut commands, mut specs) = (vec![(task.id, command.clone())], vec![task.spec.clone()]);
+        let others = if task.is_active() && !task.leads_team() {
             Vec::new()
         } else {
             self.site.store.select(Selection::Of(task.spec.run)).await?
         };
         for id in others.into_iter().filter(|id| *id != task.id) {
             let other = self.task(id).await?;
-            let resume = Command::Resume(other.spec.limits.budget);
             let is_tied = other.waits_for(Code::PrerequisiteWaiting)
                 || (resumes_interrupted && other.waits_for(Code::Interrupted));
-            if is_tied && other.decide(resume.clone(), other.since).is_ok() {
-                commands.push((id, resume));
+            let own = match &command {
+                // A team's subtasks stop and go on with their leader.
+                Command::Halt(_) | Command::Resume(_)
+                    if task.leads_team()
+                        && other.reasons().iter().all(|why| {
+                            !why.is_question() || matches!(command, Command::Halt(_))
+                        }) =>
+                {
+                    command.clone()
+                }
+                _ if is_tied => Command::Resume(other.spec.limits.budget),
+                _ => continue,
+            };
+            if other.decide(own.clone(), other.since).is_ok() {
+                commands.push((id, own));
                 specs.push(other.spec);
             }
         }

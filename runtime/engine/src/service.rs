@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 use jiff::Timestamp;
-use proctor_kernel::board::{Card, State};
+use proctor_kernel::board::State;
 use proctor_kernel::{Charge, Command, Integration, Money, Phase, Spec, Spend, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Launcher;
@@ -20,6 +20,8 @@ use crate::session::Session;
 use crate::site::Site;
 use crate::supervisor::{Message, Reply, Supervisor, stored};
 use crate::{Activity, Caller, Finding, Landed, Problem, Request, doctor, intake, land, oid};
+
+const QUESTION_CHECK: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct Engine {
@@ -50,7 +52,7 @@ pub enum Until {
 #[derive(Debug, Clone)]
 pub enum Update {
     Entries(Vec<Entry>),
-    Task(Box<(Card, Option<Task>)>),
+    Task(Box<crate::Overview>),
 }
 
 #[derive(Debug, Clone)]
@@ -164,35 +166,49 @@ impl Engine {
             Cursor::default()
         };
         Ok(async_stream::try_stream! {
-            let (mut changes, mut shown) = (transcript.changes(), None);
-            loop {
-                let revision = Some(*changes.borrow_and_update());
-                let task = if revision == shown { None } else { Some(engine.overview(id).await?) };
-                shown = revision;
-                let end = transcript.end();
-                while cursor < end {
-                    let entries = transcript.read(&mut cursor)?;
-                    if entries.is_empty() {
-                        break;
-                    }
-                    yield Update::Entries(entries);
-                }
-                if let Some(task) = task {
-                    let state = task.0.state;
-                    yield Update::Task(task.into());
-                    match state {
-                        State::Queued | State::Running if until != Until::Now => {}
-                        State::Claimed if until == Until::Unclaimed => {
-                            engine.outlast(id, |state| state == State::Claimed).await?;
-                            shown = None;
-                            continue;
+                    let (mut changes, mut shown, mut queued_in) = (transcript.changes(), None, None);
+                    loop {
+                        let revision = Some(*changes.borrow_and_update());
+                        let task = if revision == shown { None } else { Some(engine.overview(id).await?) };
+                        shown = revision;
+                        let end = transcript.end();
+                        while cursor < end {
+                            let entries = transcript.read(&mut cursor)?;
+                            if entries.is_empty() {
+                                break;
+                            }
+                            yield Update::Entries(entries);
                         }
-                        _ => break,
+                        if let Some(task) = task {
+                            let state = task.card.state;
+        queued_in = task.task.as_ref().filter(|task| task.phase == Phase::Queued).map(|task| task.spec.run);
+                            yield Update::Task(task.into());
+                            match state {
+                                State::Queued | State::Running if until != Until::Now => {}
+                                State::Claimed if until == Until::Unclaimed => {
+                                    engine.outlast(id, |state| state == State::Claimed).await?;
+                                    shown = None;
+                                    continue;
+                                }
+                                _ => break,
+                            }
+                        }
+                        // Nothing happens to a queued task when another one's question holds it up.
+                        let held_up = async {
+                            let Some(run) = queued_in else { return std::future::pending().await };
+                            loop {
+                                tokio::time::sleep(QUESTION_CHECK).await;
+                                if engine.site.store.read(move |tables| tables.hangs_on_a_question(run)).await.unwrap_or(true) {
+                                    break;
+                                }
+                            }
+                        };
+                        tokio::select! {
+                            _ = changes.changed() => {}
+                            () = held_up => shown = None,
+                        }
                     }
-                }
-                changes.changed().await.map_err(Problem::internal)?;
-            }
-        })
+                })
     }
 
     /// The patch of one attempt, by default the task's work so far.
@@ -229,6 +245,10 @@ impl Engine {
         let _busy = self.activity.begin();
         let task = self.task(id).await?;
         let Phase::Done(Integration { branch, tip, .. }) = &task.phase else {
+            if task.phase == Phase::Reported {
+                return Err(Problem::refused(format!("task {id} changed nothing"))
+                    .hint(format!("`proctor show {id}` has its report")));
+            }
             let problem = Problem::refused(format!(
                 "task {id} is {}, and only verified work lands",
                 task.phase.state()

@@ -21,6 +21,7 @@ use crate::attempt::{environment_error, stopped};
 use crate::config::Config;
 use crate::payer::Payer;
 use crate::recovery::Shell;
+use crate::roles::Roles;
 use crate::site::Site;
 use crate::{Problem, intake, oid, worker};
 
@@ -39,6 +40,7 @@ pub(crate) struct Session {
     slots: Arc<Slots>,
     snapshots: Mutex<Snapshots>,
     purses: Mutex<HashMap<TaskId, Purse>>,
+    roles: Mutex<HashMap<Oid, Arc<Roles>>>,
     /// What a later supervisor needs, to go on without this caller.
     pub(crate) shell: Arc<str>,
     /// Ends with the session.
@@ -53,7 +55,7 @@ impl Session {
         caller: &Environment,
         specs: impl Iterator<Item = &'a Spec>,
     ) -> Arc<Self> {
-        let mut workers: Vec<_> = specs.flat_map(|spec| &spec.workers).collect();
+        let mut workers: Vec<_> = specs.flat_map(Spec::players).collect();
         workers.dedup();
         let scripts = workers
             .iter()
@@ -96,6 +98,7 @@ impl Session {
             user,
             snapshots: Mutex::default(),
             purses: Mutex::default(),
+            roles: Mutex::default(),
             background: Mutex::default(),
         })
     }
@@ -128,6 +131,20 @@ impl Session {
             .entry(task)
             .or_insert_with(|| Purse::having_spent(spent))
             .clone()
+    }
+
+    /// As they are at the user's commit, so that no attempt can write another's instructions. This can block.
+    pub(crate) fn roles(&self, spec: &Spec) -> Result<Arc<Roles>, Problem> {
+        let mut known = self.roles.lock().expect("nothing panics under this lock");
+        if let Some(roles) = known.get(&oid(&spec.base)) {
+            return Ok(roles.clone());
+        }
+        let roles = Roles::load(
+            spec.roles.as_deref(),
+            &self.caller,
+            &mut self.repo.objects()?.at(&self.repo, oid(&spec.base)),
+        )?;
+        Ok(known.entry(oid(&spec.base)).or_insert(roles.into()).clone())
     }
 
     pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
@@ -208,7 +225,7 @@ impl Session {
             depot: self.site.depot.clone(),
             snapshot,
             slots: self.slots.clone(),
-            carries_on: !checks.must_pass.is_empty() || !known.is_empty(),
+            carries_on: spec.team().is_some() || !checks.must_pass.is_empty() || !known.is_empty(),
             checks,
             time_limit: spec.limits.timeout,
             stop: stop.clone(),
@@ -221,8 +238,8 @@ impl Session {
     pub(crate) async fn rehearse(
         self: &Arc<Self>,
         spec: &Spec,
-        base: Oid,
-        commit: Oid,
+        (base, commit): (Oid, Oid),
+        is_subtask: bool,
     ) -> Result<Evidence, Problem> {
         let spec = Spec {
             checks: Checks {
@@ -235,7 +252,10 @@ impl Session {
             .lab(&spec, &base, &self.site.stopping, Arc::new(|_, _| {}))
             .await
             .map_err(|reason| Problem::refused(reason.message))?;
-        let known_failures = self.site.store.known_failures(&spec.repository).await?;
+        let mut known_failures = self.site.store.known_failures(&spec.repository).await?;
+        if is_subtask {
+            known_failures.extend(lab.failures_on(&base).await?.into_iter().flatten());
+        }
         let candidate = Candidate {
             commit,
             base,

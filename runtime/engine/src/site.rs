@@ -25,6 +25,10 @@ const QUOTED_LINES: usize = 12;
 
 #[derive(Debug)]
 pub(crate) struct Site {
+    /// Each team's, by its leader, for as long as that is active.
+    pub(crate) purses: Mutex<HashMap<TaskId, proctor_workers::gateway::Purse>>,
+    /// Of each repository: the last commit that was surveyed, and what was found.
+    pub(crate) surveys: Mutex<HashMap<PathBuf, (Oid, String)>>,
     pub(crate) dir: PathBuf,
     pub(crate) depot: Arc<Depot>,
     pub(crate) store: Store,
@@ -47,6 +51,11 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    /// Where a task's native agents' conversations are, until it ends.
+    pub(crate) fn conversations(&self, task: TaskId) -> PathBuf {
+        self.dir.join("conversations").join(task.to_string())
+    }
+
     pub(crate) async fn open(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
         let store = Store::open(&dir.join("proctor.db"))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -60,6 +69,8 @@ impl Site {
             renewals: Arc::default(),
             trouble: watch::Sender::default(),
             brakes: Mutex::default(),
+            purses: Mutex::default(),
+            surveys: Mutex::default(),
             stopping: CancellationToken::new(),
             board: Board::new(),
             last_seq_at_start: store.read(|tables| tables.last_seq()).await?,

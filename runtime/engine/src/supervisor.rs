@@ -208,6 +208,17 @@ impl Supervisor {
                 Err(_) => {}
             }
         }
+        // A plan's subtasks are stored with its acceptance, or neither is.
+        let accepted = decisions
+            .iter()
+            .filter(|decision| decision.events.contains(&Event::PlanAccepted));
+        let subtasks: Vec<_> = accepted
+            .flat_map(|decision| &decision.task.plan)
+            .flat_map(|plan| plan.subtasks.clone())
+            .collect();
+        if !subtasks.is_empty() {
+            decisions.extend(self.create(subtasks).await?);
+        }
         Ok(decisions)
     }
 
@@ -238,10 +249,19 @@ impl Supervisor {
             let Ok(transcript) = self.transcripts.of(task.id) else {
                 continue;
             };
+            let leaders = task
+                .is_subtask()
+                .then(|| self.transcripts.of(task.spec.run.first).ok())
+                .flatten();
             events
                 .iter()
                 .filter_map(|event| narrate::event(task, event))
-                .for_each(|line| transcript.append(Kind::Stage, &line));
+                .for_each(|line| {
+                    transcript.append(Kind::Stage, &line);
+                    leaders.iter().for_each(|leaders| {
+                        leaders.append(Kind::Stage, &format!("subtask {}: {line}", task.id))
+                    });
+                });
         }
         loop {
             match self
@@ -351,7 +371,7 @@ impl Supervisor {
                 task => prerequisites.push(task?),
             }
         }
-        prerequisites.retain(|task| !matches!(task.phase, Phase::Done { .. }));
+        prerequisites.retain(|task| !matches!(task.phase, Phase::Done { .. } | Phase::Reported));
         state.active.entry(id).and_modify(|active| {
             active.awaited = prerequisites.iter().map(|task| task.id).collect()
         });
@@ -379,7 +399,14 @@ impl Supervisor {
             let mut active = match state.active.remove(&id) {
                 Some(active) => Active { task, ..active },
                 None => Active {
-                    session: session.clone(),
+                    session: session.clone().or_else(|| {
+                        state
+                            .active
+                            .get(&task.spec.run.first)
+                            .filter(|_| task.is_subtask())?
+                            .session
+                            .clone()
+                    }),
                     transcript: self.transcripts.of(id)?,
                     attempts: HashMap::new(),
                     awaited: task.spec.after.clone(),
@@ -390,10 +417,17 @@ impl Supervisor {
             };
             active.transcript.announce_revision();
             for event in events {
-                if let Event::Attempt(number, AttemptEvent::WorkSaved { patch: Some(_), .. }) =
-                    event
-                {
-                    attempt::discard_workspace(&self.site.depot, id, number);
+                match event {
+                    Event::Attempt(number, AttemptEvent::WorkSaved { .. }) => {
+                        attempt::discard_workspace(&self.site.depot, id, number)
+                    }
+                    Event::PlanAccepted | Event::PlanDropped(_) => {
+                        active.awaited.clone_from(&active.task.spec.after)
+                    }
+                    Event::Entered(_) if active.task.has_ended() => {
+                        drop(std::fs::remove_dir_all(self.site.conversations(id)))
+                    }
+                    _ => {}
                 }
             }
             let task = &active.task;
@@ -414,6 +448,11 @@ impl Supervisor {
                 state.active.insert(id, active);
             } else {
                 self.brakes().remove(&id);
+                self.site
+                    .purses
+                    .lock()
+                    .expect("nothing panics under this lock")
+                    .remove(&id);
             }
         }
         Ok(())

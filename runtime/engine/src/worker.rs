@@ -3,10 +3,11 @@
 use proctor_kernel::{Program, Worker};
 use proctor_sandbox::Environment;
 use proctor_workers::Adapter;
+use proctor_workers::gateway::Provider;
 
 use crate::Problem;
 use crate::config::{Config, NamedWorker, did_you_mean};
-use crate::payer::Payer;
+use crate::payer::{self, Payer};
 
 /// In order of preference, with the npm package of each.
 pub(crate) const AGENTS: [(&str, Program, &str); 2] = [
@@ -14,12 +15,27 @@ pub(crate) const AGENTS: [(&str, Program, &str); 2] = [
     ("codex", Program::Codex, "@openai/codex"),
 ];
 
+pub(crate) const NATIVE: &str = "native";
+/// In tokens. Every current hosted model has room for this.
+const CONTEXT: u64 = 120_000;
+
 /// Work that is handed in needs none.
 pub(crate) fn adapter(program: &Program) -> Option<Adapter> {
     Some(match program {
         Program::Submitted(_) => return None,
         Program::Claude => Adapter::Claude,
         Program::Codex => Adapter::Codex,
+        &Program::Native {
+            is_anthropic,
+            context,
+        } => Adapter::Native {
+            provider: if is_anthropic {
+                Provider::Anthropic
+            } else {
+                Provider::OpenAi
+            },
+            context,
+        },
         Program::Command(script) => Adapter::Command(script.clone()),
     })
 }
@@ -33,11 +49,21 @@ pub(crate) fn choose(
     let Some(name) = name else {
         return first_ready(user, caller);
     };
+    let named = user.workers.get(name);
     let agent = |name: &str| {
+        if name == NATIVE {
+            return Ok(Program::Native {
+                is_anthropic: true,
+                context: named
+                    .and_then(|named| named.context)
+                    .map_or(CONTEXT, Into::into),
+            });
+        }
         let known = AGENTS.into_iter().find(|(known, ..)| *known == name);
         let names = AGENTS
             .map(|(name, ..)| name)
             .into_iter()
+            .chain([NATIVE])
             .chain(user.workers.keys().map(String::as_str));
         let unknown = || {
             Problem::invalid(format!("there is no worker named `{name}`"))
@@ -45,7 +71,6 @@ pub(crate) fn choose(
         };
         known.map(|(_, program, _)| program).ok_or_else(unknown)
     };
-    let named = user.workers.get(name);
     let program = match named {
         Some(NamedWorker {
             command: Some(_),
@@ -76,17 +101,44 @@ pub(crate) fn choose(
         }) => agent(played_by)?,
         _ => agent(name)?,
     };
-    Ok(Worker {
+    let worker = Worker {
         name: name.into(),
         program,
-        model: named.and_then(|named| named.model.clone()),
+        model: None,
         subscription: named.is_some_and(|named| named.subscription),
-    })
+    };
+    Ok(with_model(
+        worker,
+        named.and_then(|named| named.model.clone()),
+        user,
+        caller,
+    ))
+}
+
+/// The native agent speaks Anthropic's API to a Claude model, or if that is the only provider it has.
+pub(crate) fn with_model(
+    mut worker: Worker,
+    model: Option<String>,
+    user: &Config,
+    caller: &Environment,
+) -> Worker {
+    worker.model = model.or(worker.model);
+    if let Program::Native { is_anthropic, .. } = &mut worker.program {
+        let [anthropic, openai] =
+            Provider::ALL.map(|provider| payer::is_set_up(provider, user, caller));
+        *is_anthropic = !openai
+            || (anthropic
+                && worker
+                    .model
+                    .as_ref()
+                    .is_none_or(|model| model.starts_with("claude")));
+    }
+    worker
 }
 
 fn first_ready(user: &Config, caller: &Environment) -> Result<Worker, Problem> {
     let mut message = String::from("no worker is ready");
-    for (name, ..) in AGENTS {
+    for name in AGENTS.map(|(name, ..)| name).into_iter().chain([NATIVE]) {
         let worker = choose(Some(name), user, caller)?;
         match Payer::of(&worker, user, caller) {
             Ok(_) => return Ok(worker),
@@ -94,5 +146,5 @@ fn first_ready(user: &Config, caller: &Environment) -> Result<Worker, Problem> {
         }
     }
     Err(Problem::invalid(message)
-        .hint("install Claude Code or Codex and set its key, or set `workers.claude.subscription = true` in config.toml, or pass --command '<command>'"))
+        .hint("set ANTHROPIC_API_KEY or OPENAI_API_KEY, or set `workers.claude.subscription = true` in config.toml, or pass --command '<command>'"))
 }

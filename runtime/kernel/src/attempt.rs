@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptEvent, Code, Evidence, ObjectId, Reason, Spend};
+use crate::{AttemptEvent, Code, Consultant, Consultation, Evidence, ObjectId, Reason, Spend};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
@@ -40,6 +40,13 @@ pub struct Attempt {
     pub integrating: Option<Integration>,
     pub failure: Option<Reason>,
     pub spend: Spend,
+    /// Present if it is no attempt at the work itself.
+    pub consultation: Option<Consultation>,
+    pub reviewers: Vec<Consultant>,
+    /// What the review has left for the human.
+    pub objections: Vec<Reason>,
+    /// Present if it only puts the subtasks' work together: the holds that were approved in those.
+    pub waived: Option<Vec<Code>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +97,16 @@ pub struct Approval {
 
 impl Approval {
     pub(crate) const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+
+    /// For a patch that is made of others, which the user has approved. A reason without words stands
+    /// for any with its code.
+    pub(crate) fn of_parts(tree: ObjectId, codes: &[Code], now: Timestamp) -> Self {
+        Self {
+            tree,
+            covers: codes.iter().map(|&code| Reason::new(code, "")).collect(),
+            expires: now + Self::LIFETIME,
+        }
+    }
 }
 
 impl Attempt {
@@ -109,6 +126,9 @@ impl Attempt {
             } => (self.patch, self.claim, self.worked) = (patch, claim, worked),
             AttemptEvent::Checked(evidence) => self.evidence = Some(*evidence),
             AttemptEvent::Approved(approval) => self.approval = Some(approval),
+            AttemptEvent::Assembled(waived) => self.waived = Some(waived),
+            AttemptEvent::Reviewers(reviewers) => self.reviewers = reviewers,
+            AttemptEvent::Objected(objections) => self.objections = objections,
             AttemptEvent::Merged(tree) => self.integrations.push(tree),
             AttemptEvent::Failed(reason) => (self.failure, self.step) = (Some(reason), None),
         }
@@ -133,7 +153,7 @@ impl Attempt {
 
     /// Whether it has a finished patch that may yet land.
     pub(crate) fn is_open(&self) -> bool {
-        self.patch.is_some() && self.failure.is_none()
+        self.patch.is_some() && self.failure.is_none() && self.consultation.is_none()
     }
 
     /// What it is held for that no valid approval covers.
@@ -145,11 +165,16 @@ impl Attempt {
             .approval
             .as_ref()
             .filter(|approval| approval.tree == evidence.tree && now < approval.expires);
-        let is_covered =
-            |hold: &&Reason| approval.is_some_and(|approval| approval.covers.contains(hold));
+        let is_covered = |hold: &&Reason| {
+            approval.is_some_and(|approval| {
+                approval.covers.contains(hold)
+                    || approval.covers.contains(&Reason::new(hold.code, ""))
+            })
+        };
         evidence
             .holds()
             .iter()
+            .chain(&self.objections)
             .filter(|hold| !is_covered(hold))
             .cloned()
             .collect()

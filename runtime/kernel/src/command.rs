@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Budget, Charge, Evidence, Integration, Landing, ObjectId, Patch, Reason, Spec, Step, TaskId,
+    Budget, Charge, Code, Consultant, Evidence, Integration, Landing, ObjectId, Patch, Plan,
+    Reason, Spec, Step, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,6 +34,12 @@ pub enum Command {
     /// No question of its agents is open any more.
     Answered,
     Grant(Grant),
+    /// Its plan has failed, and the planner is to make another.
+    Revise(Reason),
+    Steer {
+        note: String,
+        restarts: bool,
+    },
 }
 
 /// Something that policy or the human has allowed.
@@ -66,6 +73,12 @@ pub enum Report {
         failure: Option<Reason>,
         worked: Duration,
     },
+    /// The planner is gone, after this long, and its plan is sound.
+    Planned(Box<Plan>, Duration),
+    /// The patch is its subtasks' work put together. The user has approved these holds in them.
+    Assembled(Vec<Code>),
+    /// Who is to review the patch, if it passes.
+    Reviewers(Vec<Consultant>),
     Verified(Evidence),
     /// The checks ran on this tree, which merges the patch with others.
     Merged(ObjectId),
@@ -93,6 +106,8 @@ pub enum Refusal {
     NothingHeld(TaskId),
     #[error("task {0} waits for `proctor approve` or `proctor reject`")]
     Held(TaskId),
+    #[error("task {0} was run with --autonomy readonly, so its plan is not carried out")]
+    Readonly(TaskId),
     #[error("the patch that waits is {0}, not the one named")]
     OtherPatch(ObjectId),
     #[error("the report is not from a step that is running")]

@@ -1,13 +1,15 @@
 //! The one place that decides what a task does next.
 
+mod team;
+
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use crate::reason::Consequence;
 use crate::{
-    Approval, Attempt, AttemptEvent, Budget, Code, Command, Effect, Event, Evidence, Grant, Phase,
-    Program, Reason, Refusal, Report, Spec, Step, Task, TaskId,
+    Approval, Attempt, AttemptEvent, Budget, Code, Command, Effect, Event, Evidence, Grant,
+    IMPLEMENTER, Phase, Program, Reason, Refusal, Report, Spec, Step, Task, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,8 +41,21 @@ impl Task {
             (Command::Halt(reason), Phase::Waiting(_)) if reason.code == Code::Cancelled => {
                 decision.rest(reason)
             }
-            (Command::Resume(_), _) if self.held().is_some() => return Err(Refusal::Held(self.id)),
+            (Command::Resume(_), _) if self.held().is_some() || self.awaits_acceptance() => {
+                return Err(Refusal::Held(self.id));
+            }
             (Command::Resume(budget), Phase::Waiting(_)) => decision.resume(budget)?,
+            (Command::Approve { .. }, _) if self.awaits_acceptance() => decision.approve_plan()?,
+            (Command::Reject { note: None }, _) if self.awaits_acceptance() => {
+                decision.rest(rejection(None))
+            }
+            (Command::Reject { note }, _) if self.awaits_acceptance() => {
+                decision.revise(rejection(note))
+            }
+            (Command::Revise(why), Phase::Queued) => decision.revise(why),
+            (Command::Steer { note, restarts }, _) if !self.has_ended() => {
+                decision.steer(note, restarts)
+            }
             (Command::Approve { commit }, _) => {
                 decision.approve(self.held().ok_or(Refusal::NothingHeld(self.id))?, &commit)?
             }
@@ -88,10 +103,13 @@ impl Decision {
     /// A finished patch is verified again: only fresh evidence leads to the branch.
     fn admit(&mut self) {
         self.record(Event::Entered(Phase::Running));
+        if self.task.leads_team() && self.task.plan.is_none() {
+            return self.start_planning();
+        }
         let open = self.numbers(Attempt::is_open);
         open.iter()
             .for_each(|&number| self.start(number, Step::Verify));
-        if open.is_empty() {
+        if open.is_empty() && !self.seek_advice() {
             self.start_round();
         }
     }
@@ -107,6 +125,26 @@ impl Decision {
             (Step::Implement, Report::Based(base)) => self.note(number, AttemptEvent::Based(base)),
             (Step::Implement, Report::Asked(question)) => {
                 self.note(number, AttemptEvent::Asked(question))
+            }
+            (Step::Implement, Report::Assembled(waived)) => {
+                self.note(number, AttemptEvent::Assembled(waived))
+            }
+            (Step::Implement, Report::Planned(plan, worked)) => {
+                self.note(
+                    number,
+                    AttemptEvent::WorkSaved {
+                        patch: None,
+                        claim: Some(plan.summary.clone()),
+                        worked,
+                    },
+                );
+                match halting.or(attempt.question.clone()) {
+                    Some(reason) => self.fail(number, reason),
+                    None => self.propose(number, *plan),
+                }
+            }
+            (Step::Verify, Report::Reviewers(reviewers)) => {
+                self.note(number, AttemptEvent::Reviewers(reviewers))
             }
             (Step::Implement, Report::Provided(commit)) => self.record(Event::Provided(commit)),
             (Step::Implement, Report::Paused(until)) => {
@@ -131,8 +169,14 @@ impl Decision {
                 },
             ) => {
                 let is_empty = patch.as_ref().is_none_or(|patch| patch.files_changed == 0);
-                let emptiness =
-                    is_empty.then(|| Reason::new(Code::NoChanges, "the worker changed nothing"));
+                // A role that was only to look, or found nothing to change, ends on its report.
+                let may_be_empty = self.task.spec.role != IMPLEMENTER;
+                let approval = attempt
+                    .waived
+                    .as_ref()
+                    .filter(|codes| !codes.is_empty())
+                    .zip(patch.as_ref())
+                    .map(|(codes, patch)| Approval::of_parts(patch.tree.clone(), codes, self.at));
                 self.note(
                     number,
                     AttemptEvent::WorkSaved {
@@ -141,12 +185,22 @@ impl Decision {
                         worked,
                     },
                 );
-                match halting
-                    .or(attempt.question.clone())
-                    .or(failure)
-                    .or(emptiness)
-                {
+                approval
+                    .into_iter()
+                    .for_each(|approval| self.note(number, AttemptEvent::Approved(approval)));
+                match halting.or(attempt.question.clone()).or(failure) {
+                    failure if attempt.consultation.is_some() => {
+                        self.end_consultation(number, failure)
+                    }
                     Some(reason) => self.fail(number, reason),
+                    None if is_empty && may_be_empty => {
+                        self.note(number, AttemptEvent::Stepped(None));
+                        self.record(Event::Entered(Phase::Reported));
+                    }
+                    None if is_empty => self.fail(
+                        number,
+                        Reason::new(Code::NoChanges, "the worker changed nothing"),
+                    ),
                     None => self.start(number, Step::Verify),
                 }
             }
@@ -206,33 +260,31 @@ impl Decision {
     /// Once the whole round is at rest, its best attempt decides. This is the gate: the only way
     /// to the step that moves a branch.
     fn settle(&mut self) {
-        let Some(leader) = self
-            .task
-            .leader()
-            .filter(|_| self.numbers(|attempt| attempt.step.is_some()).is_empty())
-            .cloned()
-        else {
+        if !self.numbers(|attempt| attempt.step.is_some()).is_empty() {
             return;
-        };
+        }
+        let leader = self.task.leader().cloned();
         // Money that one candidate ran out of does not keep another's verified patch from landing.
-        let stands = |reason: &Reason| {
-            !reason.code.is_budget() || !leader.is_open() || leader.evidence.is_none()
-        };
-        if let Some(reason) = self.task.halting.clone().filter(stands) {
+        let needs_no_money = leader.as_ref().is_some_and(|leader| {
+            leader.is_open()
+                && leader.evidence.is_some()
+                && self
+                    .pending(leader, leader.reviewers.iter().cloned())
+                    .is_empty()
+        });
+        if let Some(reason) = self
+            .task
+            .halting
+            .clone()
+            .filter(|reason| !(reason.code.is_budget() && needs_no_money))
+        {
             return self.rest(reason);
         }
-        let used: BTreeSet<_> = self
-            .task
-            .current()
-            .iter()
-            .filter(|attempt| attempt.needs_repair())
-            .map(|attempt| attempt.round)
-            .collect();
+        let Some(leader) = leader else {
+            return self.settle_planning();
+        };
         match leader.failure.clone() {
-            Some(_)
-                if leader.needs_repair()
-                    && used.len() < self.task.spec.limits.attempts as usize =>
-            {
+            Some(_) if leader.needs_repair() && self.has_rounds_left(0) => {
                 self.record(Event::Entered(Phase::Queued))
             }
             Some(reason) => self.rest(reason),
@@ -246,12 +298,42 @@ impl Decision {
                     );
                     self.note(loser, AttemptEvent::Failed(reason));
                 }
-                match leader.holds(self.at) {
+                if !self.review(&leader) {
+                    return;
+                }
+                match self
+                    .task
+                    .leader()
+                    .map_or(Vec::new(), |leader| leader.holds(self.at))
+                {
                     holds if holds.is_empty() => self.start(leader.number, Step::Integrate),
                     holds => self.record(Event::Entered(Phase::Waiting(holds))),
                 }
             }
         }
+    }
+
+    fn rounds_used(&self) -> usize {
+        BTreeSet::from_iter(
+            self.task
+                .current()
+                .iter()
+                .filter(|attempt| attempt.needs_repair())
+                .map(|attempt| attempt.round),
+        )
+        .len()
+    }
+
+    fn has_rounds_left(&self, after_more_failures: usize) -> bool {
+        self.rounds_used() + after_more_failures < self.task.spec.limits.attempts as usize
+    }
+
+    /// A worker that is not listening is started again from its work, with the note in its brief.
+    fn steer(&mut self, note: String, restarts: bool) {
+        if restarts && self.task.attempts_at(Step::Implement).next().is_some() {
+            self.halt(Reason::new(Code::Steered, "the user has more to say"));
+        }
+        self.record(Event::Noted(note));
     }
 
     /// The first reason stands, unless a graver one comes.
@@ -313,7 +395,7 @@ impl Decision {
         if !patch.commit.0.starts_with(commit) {
             return Err(Refusal::OtherPatch(patch.commit.clone()));
         }
-        let covers = evidence.holds().to_vec();
+        let covers = [evidence.holds(), &held.objections].concat();
         let approval = Approval {
             tree: patch.tree.clone(),
             covers,
@@ -330,12 +412,7 @@ impl Decision {
                 self.task.spec.workers[held.worker].program,
                 Program::Submitted(_)
             );
-        let reason = Reason::new(
-            Code::Rejected,
-            note.map_or("rejected by the user".into(), |note| {
-                format!("rejected by the user: {note}")
-            }),
-        );
+        let reason = rejection(note);
         self.note(held.number, AttemptEvent::Failed(reason.clone()));
         self.record(Event::Entered(if goes_on {
             Phase::Queued
@@ -345,6 +422,13 @@ impl Decision {
     }
 
     fn fail(&mut self, number: u32, reason: Reason) {
+        if self
+            .task
+            .attempt(number)
+            .is_some_and(|attempt| attempt.consultation.is_some())
+        {
+            return self.end_consultation(number, Some(reason));
+        }
         self.note(number, AttemptEvent::Failed(reason));
         self.settle();
     }
@@ -403,7 +487,9 @@ impl Decision {
         let message = if self.task.time_left().is_zero() {
             let time = jiff::SignedDuration::try_from(limits.task_time).unwrap_or_default();
             format!("its workers have run for {time:#} in all (`limits.task_time`)")
-        } else if self.task.current().len() >= limits.agents as usize {
+        } else if self.task.current().len() + self.task.consultations.len()
+            >= limits.agents as usize
+        {
             format!("it has started {} agents (`limits.agents`)", limits.agents)
         } else {
             return None;
@@ -414,6 +500,7 @@ impl Decision {
     fn numbers(&self, wanted: impl Fn(&Attempt) -> bool) -> Vec<u32> {
         self.task
             .round()
+            .chain(&self.task.consultations)
             .filter(|attempt| wanted(attempt))
             .map(|attempt| attempt.number)
             .collect()
@@ -432,6 +519,16 @@ impl Decision {
         self.task.apply(event.clone(), self.at);
         self.events.push(event);
     }
+}
+
+fn rejection(note: Option<String>) -> Reason {
+    Reason::new(
+        Code::Rejected,
+        note.iter()
+            .fold("rejected by the user".to_owned(), |text, note| {
+                format!("{text}: {note}")
+            }),
+    )
 }
 
 /// Verifying and integrating cost no money.

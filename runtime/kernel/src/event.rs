@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Charge, Evidence, Grant, Integration, Landing, ObjectId, Patch, Phase, Reason, Spec,
-    Step,
+    Approval, Charge, Code, Consultant, Consultation, Evidence, Grant, Integration, Landing,
+    ObjectId, Patch, Phase, Plan, Reason, Spec, Step,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,11 @@ pub enum Event {
     Assigned(Box<Spec>),
     Granted(Grant),
     Provided(Option<ObjectId>),
+    Consulted(Consultation),
+    Planned(Box<Plan>),
+    PlanAccepted,
+    PlanDropped(Reason),
+    Noted(String),
     HaltRequested(Reason),
     Entered(Phase),
     Landed(Box<Landing>),
@@ -44,6 +49,9 @@ pub enum AttemptEvent {
         worked: Duration,
     },
     Checked(Box<Evidence>),
+    Assembled(Vec<Code>),
+    Reviewers(Vec<Consultant>),
+    Objected(Vec<Reason>),
     Approved(Approval),
     /// The checks ran on this tree, which merges the patch with others.
     Merged(ObjectId),

@@ -18,6 +18,7 @@ mod reason;
 mod schedule;
 mod spec;
 mod task;
+mod team;
 
 pub use attempt::{Approval, Attempt, FileChange, Integration, Patch, Step};
 pub use budget::{Budget, Charge, Money, Spend};
@@ -31,3 +32,4 @@ pub use reason::{Code, Reason};
 pub use schedule::find_cycle;
 pub use spec::{Checks, Limits, Program, Run, Spec, Worker};
 pub use task::{Landing, Phase, Task};
+pub use team::{Autonomy, Consultant, Consultation, Crew, IMPLEMENTER, PLANNER, Plan, Risk, Team};

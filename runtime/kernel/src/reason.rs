@@ -26,6 +26,8 @@ pub enum Code {
     /// The patch passes alone, and fails with what has landed since.
     Clash,
     Rejected,
+    Vetoed,
+    PlanInvalid,
     NoChanges,
     SubmoduleEdited,
     WorkerFailed,
@@ -45,6 +47,10 @@ pub enum Code {
     /// What still fails did so on the base too.
     OldFailures,
     ApprovalRequired,
+    /// A reviewer's veto stands, or it has given no verdict.
+    ReviewUnresolved,
+    /// The worker is stopped, to start again with the user's note.
+    Steered,
     /// The account is paused for longer than a call can wait.
     RateLimited,
     /// The agent's login was renewed outside its sandbox.
@@ -54,6 +60,8 @@ pub enum Code {
     /// The supervisor died, and the next one goes on.
     Crashed,
 
+    PlanReady,
+    Readonly,
     PrerequisiteWaiting,
     /// An agent has asked something that only the human can answer.
     Question,
@@ -98,6 +106,10 @@ impl Reason {
         self.code.consequence() == Consequence::Repair
     }
 
+    pub fn is_question(&self) -> bool {
+        matches!(self.code, Code::Question | Code::CapabilityRequest)
+    }
+
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             code,
@@ -124,6 +136,8 @@ impl Code {
             | Self::Conflict
             | Self::Clash
             | Self::Rejected
+            | Self::Vetoed
+            | Self::PlanInvalid
             | Self::NoChanges
             | Self::SubmoduleEdited
             | Self::WorkerFailed
@@ -138,12 +152,17 @@ impl Code {
             Self::TestsChanged
             | Self::TestsMissing
             | Self::OldFailures
+            | Self::ReviewUnresolved
             | Self::ApprovalRequired => Consequence::Hold,
-            Self::Installing | Self::RateLimited | Self::LoginRenewed | Self::Crashed => {
-                Consequence::Resume
-            }
+            Self::Installing
+            | Self::Steered
+            | Self::RateLimited
+            | Self::LoginRenewed
+            | Self::Crashed => Consequence::Resume,
             Self::Question
             | Self::CapabilityRequest
+            | Self::PlanReady
+            | Self::Readonly
             | Self::PrerequisiteWaiting
             | Self::BranchUnavailable
             | Self::BudgetExhausted

@@ -13,17 +13,52 @@ impl Task {
         let halt = |code, what: &str, task: &Task| {
             Some(Command::Halt(Reason::new(
                 code,
-                format!("its prerequisite {} {what}", task.label()),
+                format!(
+                    "its {} {} {what}",
+                    if self.leads_team() {
+                        "subtask"
+                    } else {
+                        "prerequisite"
+                    },
+                    task.label()
+                ),
             )))
         };
         let with =
             |wanted: fn(&Phase) -> bool| prerequisites.iter().find(|task| wanted(&task.phase));
+        // A team's leader hears all its subtasks out.
+        let waits = self.leads_team() && prerequisites.iter().any(|task| !task.has_ended());
         if let Some(lost) = with(|phase| {
             matches!(
                 phase,
                 Phase::Failed(_) | Phase::Blocked(_) | Phase::Cancelled(_)
             )
-        }) {
+        })
+        .filter(|_| !waits)
+        {
+            let was_revised = self
+                .revisions
+                .iter()
+                .any(|why| why.code == Code::PrerequisiteFailed);
+            if self.leads_team()
+                && !was_revised
+                && !prerequisites
+                    .iter()
+                    .any(|task| matches!(task.phase, Phase::Cancelled(_)))
+            {
+                let failures = prerequisites.iter().filter_map(|task| {
+                    Some(format!(
+                        "subtask {} ({}): {}",
+                        task.id,
+                        task.spec.title(),
+                        task.reasons().first()?.message
+                    ))
+                });
+                return Some(Command::Revise(Reason::new(
+                    Code::PrerequisiteFailed,
+                    Vec::from_iter(failures).join("\n"),
+                )));
+            }
             return halt(
                 Code::PrerequisiteFailed,
                 &format!("ended as {}", lost.phase.state()),
@@ -33,7 +68,11 @@ impl Task {
         if prerequisites.iter().any(Task::is_active) {
             return None;
         }
-        if let Some(waiting) = with(|phase| matches!(phase, Phase::Waiting(_))) {
+        if let Some(waiting) = prerequisites
+            .iter()
+            .filter(|task| !task.has_ended())
+            .min_by_key(|task| task.waits_for(Code::PrerequisiteWaiting))
+        {
             return halt(Code::PrerequisiteWaiting, "waits for you", waiting);
         }
         let (spec, mut agents) = (&self.spec, 0);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, ObjectId, TaskId};
+use crate::{Budget, Crew, ObjectId, TaskId};
 
 const TITLE_LENGTH: usize = 72;
 const SLUG_LENGTH: usize = 32;
@@ -35,6 +35,11 @@ pub struct Spec {
     pub limits: Limits,
     /// Whether to use no cached build.
     pub cold: bool,
+    /// The role that its own attempts play.
+    pub role: String,
+    /// The user's role files, if they are not in the usual place.
+    pub roles: Option<PathBuf>,
+    pub crew: Option<Crew>,
 }
 
 /// The tasks that were asked for together.
@@ -68,6 +73,11 @@ pub enum Program {
     Claude,
     Codex,
     Command(String),
+    /// Proctor's own agent. It compacts its conversation beyond `context` tokens.
+    Native {
+        is_anthropic: bool,
+        context: u64,
+    },
     /// An agent that a person runs, which has handed in this commit.
     Submitted(ObjectId),
 }

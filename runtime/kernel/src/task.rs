@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Code, Event, Evidence, Grant, Integration, ObjectId, Reason, Spec, Spend, Step,
+    Attempt, Code, Event, Evidence, Grant, Integration, ObjectId, Plan, Reason, Spec, Spend, Step,
     TaskId, Worker,
 };
 
@@ -16,6 +16,14 @@ pub struct Task {
     pub spec: Spec,
     pub phase: Phase,
     pub attempts: Vec<Attempt>,
+    pub consultations: Vec<Attempt>,
+    pub plan: Option<Plan>,
+    /// Why each earlier plan was dropped.
+    pub revisions: Vec<Reason>,
+    /// How many of its consultations came before the present plan was begun.
+    pub planning_since: usize,
+    /// What the user has told its agents.
+    pub notes: Vec<String>,
     /// Why its attempts have been told to stop.
     pub halting: Option<Reason>,
     /// How many of its attempts and workers belong to earlier assignments.
@@ -41,6 +49,8 @@ pub enum Phase {
     /// A human is needed.
     Waiting(Vec<Reason>),
     Done(Integration),
+    /// Done, by a role that had nothing to change.
+    Reported,
     Failed(Reason),
     /// Its agent gave up, or a prerequisite will never be done.
     Blocked(Reason),
@@ -62,7 +72,7 @@ impl Phase {
             Self::Queued => "queued",
             Self::Running => "running",
             Self::Waiting(_) => "waiting",
-            Self::Done { .. } => "done",
+            Self::Done { .. } | Self::Reported => "done",
             Self::Failed(_) => "failed",
             Self::Blocked(_) => "blocked",
             Self::Cancelled(_) => "cancelled",
@@ -75,7 +85,7 @@ impl Phase {
             Self::Failed(reason) | Self::Blocked(reason) | Self::Cancelled(reason) => {
                 std::slice::from_ref(reason)
             }
-            Self::Queued | Self::Running | Self::Done { .. } => &[],
+            Self::Queued | Self::Running | Self::Done { .. } | Self::Reported => &[],
         }
     }
 }
@@ -87,6 +97,11 @@ impl Task {
             spec,
             phase: Phase::Queued,
             attempts: Vec::new(),
+            consultations: Vec::new(),
+            plan: None,
+            revisions: Vec::new(),
+            planning_since: 0,
+            notes: Vec::new(),
             halting: None,
             earlier: (0, 0),
             hosts: Vec::new(),
@@ -133,17 +148,41 @@ impl Task {
                 if let Some(attempt) = self
                     .attempts
                     .iter_mut()
+                    .chain(&mut self.consultations)
                     .find(|attempt| attempt.number == number)
                 {
                     attempt.apply(event);
                 }
             }
+            Event::Consulted(consultation) => {
+                let number = crate::team::FIRST_CONSULTATION + self.consultations.len() as u32;
+                self.consultations.push(Attempt {
+                    number,
+                    consultation: Some(consultation),
+                    ..Attempt::default()
+                });
+            }
+            Event::Planned(plan) => self.plan = Some(*plan),
+            Event::PlanAccepted => {
+                self.plan
+                    .iter_mut()
+                    .for_each(|plan| plan.is_accepted = true);
+                self.spec.after = self.plan.iter().flat_map(Plan::ids).collect();
+            }
+            Event::PlanDropped(why) => {
+                (self.plan, self.planning_since, self.spec.after) =
+                    (None, self.consultations.len(), Vec::new());
+                self.revisions.push(why);
+            }
+            Event::Noted(note) => self.notes.push(note),
             Event::HaltRequested(reason) => self.halting = Some(reason),
             Event::Assigned(mut spec) => {
                 self.earlier = (self.attempts.len(), self.spec.workers.len());
                 spec.workers.splice(..0, self.spec.workers.clone());
                 spec.limits.budget = spec.limits.budget.after(self.spend());
                 (self.spec, self.provided) = (*spec, None);
+                (self.plan, self.revisions, self.planning_since) =
+                    (None, Vec::new(), self.consultations.len());
             }
             Event::Granted(Grant::Budget(budget)) => self.spec.limits.budget = budget,
             Event::Granted(Grant::Host(host)) => self.hosts.push(host),
@@ -190,14 +229,16 @@ impl Task {
     }
 
     pub fn attempt(&self, number: u32) -> Option<&Attempt> {
-        self.attempts
-            .iter()
-            .find(|attempt| attempt.number == number)
+        self.all_attempts().find(|attempt| attempt.number == number)
+    }
+
+    /// With the consultations.
+    pub fn all_attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().chain(&self.consultations)
     }
 
     pub fn attempts_at(&self, step: Step) -> impl Iterator<Item = &Attempt> {
-        self.attempts
-            .iter()
+        self.all_attempts()
             .filter(move |attempt| attempt.step == Some(step))
     }
 
@@ -229,8 +270,7 @@ impl Task {
     }
 
     pub fn spend(&self) -> Spend {
-        self.attempts
-            .iter()
+        self.all_attempts()
             .fold(Spend::default(), |sum, attempt| sum + attempt.spend)
     }
 
@@ -253,6 +293,17 @@ impl Task {
 
     /// The name of the ref that keeps an attempt's work, if that is free.
     pub fn attempt_ref(&self, number: u32) -> String {
-        format!("refs/proctor/attempts/{}/{number}", self.id)
+        match self
+            .attempt(number)
+            .filter(|attempt| attempt.consultation.is_some())
+        {
+            Some(own) => format!(
+                "refs/proctor/consultations/{}/{}-{}",
+                self.id,
+                self.role_of(own),
+                self.ordinal(own)
+            ),
+            None => format!("refs/proctor/attempts/{}/{number}", self.id),
+        }
     }
 }

@@ -38,9 +38,9 @@ impl Store {
         .await
     }
 
-    /// What was stored with a task that has not ended.
+    /// What was stored with a task that has not ended, or else with the first of its run.
     pub async fn shell(&self, id: TaskId) -> Result<Option<String>> {
-        let sql = "SELECT shell FROM supervised WHERE id = ? AND shell IS NOT NULL";
+        let sql = "SELECT shell FROM supervised WHERE id IN (?1, (SELECT run FROM supervised WHERE id = ?1)) AND shell IS NOT NULL ORDER BY id = ?1 DESC";
         self.read(move |tables| tables.first(sql, [id.0], |row| Ok(row.get(0)?)))
             .await
     }
@@ -93,6 +93,50 @@ impl Tables<'_> {
             },
         )?;
         Ok(Task::replay(id, events))
+    }
+
+    /// All the tasks of a run.
+    pub fn run(self, run: Run) -> Result<Vec<Task>> {
+        let ids = self.all(
+            "SELECT id FROM supervised WHERE run = ? ORDER BY id",
+            [run.first.0],
+            id,
+        )?;
+        ids.into_iter()
+            .filter_map(|id| self.task(id).transpose())
+            .collect()
+    }
+
+    /// Whether nothing in the run can go on before the user has answered a worker that is still running.
+    pub fn hangs_on_a_question(self, run: Run) -> Result<bool> {
+        let sql = "SELECT min(state = 'waiting') FROM supervised JOIN tasks USING (id)
+                   WHERE EXISTS (SELECT 1 FROM questions WHERE answer IS NULL) AND run = ? AND phase = 'running'";
+        Ok(self
+            .first(sql, [run.first.0], |row| Ok(row.get::<_, Option<bool>>(0)?))?
+            .flatten()
+            .unwrap_or(false))
+    }
+
+    /// Takes away the subtasks of a plan that was not accepted.
+    pub fn drop_proposals(self, leader: TaskId) -> Result<()> {
+        for id in self.family(leader)? {
+            if let Some(card) = self
+                .card(id)?
+                .filter(|card| card.state == State::Proposed && !card.is_deleted)
+            {
+                self.save(
+                    Some(&card),
+                    Card {
+                        state: State::Cancelled,
+                        is_deleted: true,
+                        ..card.clone()
+                    },
+                    &Actor::Supervisor,
+                    ("superseded", String::new()),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn append(
@@ -160,6 +204,10 @@ impl Tables<'_> {
                     .into(),
                 ..Entry::default()
             })?;
+        }
+        self.end_check(task)?;
+        if task.has_ended() && task.leads_team() {
+            self.drop_proposals(task.id)?;
         }
         if task.has_ended() && card.owner.is_none() {
             self.withdraw_questions(task.id)?;

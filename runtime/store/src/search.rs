@@ -168,7 +168,7 @@ impl Tables<'_> {
 }
 
 /// Scripts that are written without spaces are indexed character by character.
-fn spaced(text: &str) -> String {
+pub(crate) fn spaced(text: &str) -> String {
     let mut spaced = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
@@ -180,7 +180,7 @@ fn spaced(text: &str) -> String {
 }
 
 /// Any text as a query, in which nothing is an operator.
-fn phrases(text: &str) -> String {
+pub(crate) fn phrases(text: &str) -> String {
     let words = text
         .split(|c: char| c.is_whitespace() || c.is_control() || c == '"')
         .filter(|word| word.contains(char::is_alphanumeric));

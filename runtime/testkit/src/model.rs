@@ -36,6 +36,8 @@ pub enum Reply {
     Tool(&'static str, Value),
     /// An error that quotes the key.
     Error(u16),
+    /// The request does not fit the model.
+    TooLong,
     /// A stream that never gets to its end.
     Stalled,
     /// A stream that closes in good order before its end.
@@ -56,6 +58,8 @@ pub struct Seen {
 #[derive(Debug, Default)]
 struct Books {
     script: VecDeque<Reply>,
+    /// Each for the requests that hold all of its words.
+    parts: Vec<(&'static [&'static str], VecDeque<Reply>)>,
     seen: Vec<Seen>,
     billed: Vec<Counts>,
 }
@@ -101,6 +105,20 @@ impl Model {
             server,
             router,
         }
+    }
+
+    /// A script for one agent among several, which is told by some words in its requests.
+    pub fn with_part(
+        self,
+        words: &'static [&'static str],
+        script: impl IntoIterator<Item = Reply>,
+    ) -> Self {
+        self.books
+            .lock()
+            .unwrap()
+            .parts
+            .push((words, script.into_iter().collect()));
+        self
     }
 
     /// Gives the world's user an account here with both providers.
@@ -160,12 +178,16 @@ async fn answer(
             );
         }
     };
-    let reply = books
-        .lock()
-        .unwrap()
-        .script
-        .pop_front()
-        .unwrap_or(Reply::Text("Done."));
+    let reply = {
+        let (books, text) = (&mut *books.lock().unwrap(), String::from_utf8_lossy(&body));
+        let part = books
+            .parts
+            .iter_mut()
+            .find(|(words, _)| words.iter().all(|word| text.contains(word)));
+        part.map_or(&mut books.script, |(_, script)| script)
+            .pop_front()
+            .unwrap_or(Reply::Text("Done."))
+    };
     let counts = match reply {
         Reply::Error(status) => {
             return respond(
@@ -177,6 +199,15 @@ async fn answer(
             );
         }
         Reply::RateLimited(seconds) => return rate_limited(seconds),
+        Reply::TooLong => {
+            return respond(
+                400,
+                "application/json",
+                json!({"error": {"message": "prompt is too long"}})
+                    .to_string()
+                    .into(),
+            );
+        }
         Reply::Greedy => {
             tokio::time::sleep(Duration::from_millis(20)).await;
             let limits = ["max_tokens", "max_output_tokens", "max_completion_tokens"]

@@ -105,6 +105,12 @@ pub(crate) fn chat(
     counts: Counts,
 ) -> (Value, Vec<Value>) {
     let usage = json!({"prompt_tokens": counts.input + counts.cache_read, "prompt_tokens_details": {"cached_tokens": counts.cache_read}, "completion_tokens": counts.output});
+    let message = match reply {
+        Reply::Tool(name, input) => {
+            json!({"content": null, "tool_calls": [{"id": id, "type": "function", "function": {"name": name, "arguments": input.to_string()}}]})
+        }
+        _ => json!({"content": text(reply)}),
+    };
     let chunk = |delta, finish: Option<&str>| json!({"id": id, "choices": [{"delta": delta, "finish_reason": finish}], "usage": null});
     let mut events = vec![
         chunk(json!({"role": "assistant"}), None),
@@ -116,7 +122,7 @@ pub(crate) fn chat(
             .then(|| json!({"id": id, "choices": [], "usage": usage})),
     );
     (
-        json!({"id": id, "choices": [{"message": {"content": text(reply)}}], "usage": usage}),
+        json!({"id": id, "choices": [{"message": message}], "usage": usage}),
         events,
     )
 }

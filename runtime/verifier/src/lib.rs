@@ -17,7 +17,7 @@ mod verdict;
 
 pub use detect::{Detected, LOOKED_FOR, detect, setup_inputs};
 pub use lab::{Error, Lab, Reuse, Slots};
-pub use patch::Globs;
+pub use patch::{Concerns, Globs, concerns, is_delicate, kind_of};
 use proctor_kernel::Code;
 use proctor_sandbox::confine::Overrun;
 pub use tail::Tail;

@@ -124,6 +124,15 @@ impl Repo {
         self.diff("diff-tree -p -M --binary", from, to)
     }
 
+    /// A patch for a reader, with each changed function whole.
+    pub fn readable_patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
+        self.diff(
+            "diff-tree -p -M --function-context --no-ext-diff --no-textconv",
+            from,
+            to,
+        )
+    }
+
     /// Git would first read the user's whole index, which two commits have no need of.
     fn diff(&self, line: &'static str, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
         let no_index = self.git_dir().join("no-index");

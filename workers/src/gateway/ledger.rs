@@ -141,6 +141,11 @@ impl Purse {
         self.lock().limit = Some(limit);
     }
 
+    /// Lets calls in again, after one was refused.
+    pub fn reopen(&self) {
+        self.lock().closed = None;
+    }
+
     /// Lowers `limit` by half of what is free, and returns that half.
     pub fn halve(&self, limit: Amount) -> Amount {
         let mut balance = self.lock();
@@ -280,6 +285,22 @@ impl Funds {
                 (balance.held.minus(released), balance.spent.plus(cost));
         }
         self.today.settled.notify_waiters();
+    }
+
+    /// Of the narrowest budget.
+    pub fn nanodollars_left(&self) -> u64 {
+        let left = self
+            .purses
+            .iter()
+            .zip(self.lock())
+            .map(|(&(_, _, limit), balance)| {
+                balance
+                    .limit
+                    .unwrap_or(limit)
+                    .minus(balance.spent)
+                    .nanodollars
+            });
+        left.min().unwrap_or_default()
     }
 
     /// The widest budget that has nothing left at all.

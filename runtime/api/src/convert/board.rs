@@ -4,7 +4,7 @@ use proctor_engine::{Details, Dossier, Import, Problem};
 use proctor_kernel::TaskId;
 use proctor_kernel::board::{Card, Edit, Entry, Question, State};
 use proctor_proto::v1;
-use proctor_store::Artifact;
+use proctor_store::{Artifact, Learning};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -62,6 +62,7 @@ pub(crate) fn card(card: Card) -> v1::Card {
         updated: card.updated.to_string(),
         version: card.version,
         key: card.key,
+        role: card.role,
     }
 }
 
@@ -101,6 +102,27 @@ pub(crate) fn question(question: Question) -> v1::Question {
     }
 }
 
+pub(crate) fn learning(
+    Learning {
+        id,
+        standing,
+        author,
+        text,
+        cites,
+        remark,
+        ..
+    }: Learning,
+) -> v1::Learning {
+    v1::Learning {
+        id,
+        standing: json!(standing).as_str().unwrap_or_default().into(),
+        author,
+        text,
+        cites,
+        remark,
+    }
+}
+
 pub(crate) fn artifact(
     Artifact {
         name,
@@ -137,7 +159,7 @@ pub(crate) fn edit(card: Option<v1::Card>, clear: &[String]) -> Result<Edit, Pro
     let mut fields = without_blanks(card.unwrap_or_default());
     for name in clear {
         fields[name] = match &**name {
-            "description" => json!(""),
+            "description" | "role" => json!(""),
             "priority" | "parent" => json!(0),
             "labels" | "checklist" | "depends_on" | "owns" => json!([]),
             "collaborators" => json!({}),

@@ -1,11 +1,15 @@
 //! Requests for work, and supervised tasks.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use proctor_engine::{BudgetRequest, Collected, Finding, Freed, Health, Request, Spending};
-use proctor_kernel::board::{Card, State};
+use proctor_engine::{
+    BudgetRequest, Collected, Finding, Freed, Health, Overview, Request, Spending,
+};
+use proctor_kernel::board::State;
 use proctor_kernel::{
-    Attempt, Canary, Evidence, Integration, Patch, Phase, Reason, Spend, Step, Strength, Task,
-    Tests, Verdict, Worker,
+    Attempt, Canary, Evidence, IMPLEMENTER, Integration, Patch, Phase, Reason, Spend, Step,
+    Strength, Task, Tests, Verdict,
 };
 use proctor_proto::v1;
 use proctor_store::{Entry, Kind};
@@ -20,6 +24,19 @@ pub(crate) fn request(request: v1::SubmitRequest) -> Result<Request, Status> {
     Ok(Request {
         tasks: super::ids(&request.tasks)?,
         ready: request.ready,
+        team: request.team,
+        review: request.review,
+        autonomy: request
+            .autonomy
+            .as_deref()
+            .map(proctor_kernel::board::parse)
+            .transpose()
+            .map_err(|denial| super::status(denial.into()))?,
+        role: request.role,
+        roles: request.roles.map(Into::into),
+        constraints: request.constraints,
+        done_when: request.done_when,
+        commit: request.commit,
         goal: request.goal,
         file: request.file.map(Into::into),
         workers: request.workers,
@@ -42,12 +59,24 @@ pub(crate) fn request(request: v1::SubmitRequest) -> Result<Request, Status> {
 }
 
 /// While the supervisor does not have the task, its card says how it stands.
-pub(crate) fn overview((card, supervised): (Card, Option<Task>)) -> v1::Task {
+pub(crate) fn overview(
+    Overview {
+        card,
+        task: supervised,
+        subtasks,
+        risks,
+    }: Overview,
+) -> v1::Task {
     let state = v1::State::from_str_name(&format!("STATE_{}", card.state).to_uppercase())
         .unwrap_or_default();
+    let (total, spend_by_role) = spends(supervised.iter().chain(&subtasks));
     let mut task = supervised.map(task).unwrap_or_else(|| v1::Task {
         id: card.id.to_string(),
         goal: card.goal(),
+        role: card.role.clone().unwrap_or(IMPLEMENTER.into()),
+        owns: card.owns.clone(),
+        after: card.depends_on.iter().map(ToString::to_string).collect(),
+        parent: card.parent.map(|id| id.to_string()),
         base: card.pin.iter().map(|pin| &*pin.base.0).collect(),
         verify: card.pin.iter().map(|pin| &*pin.checks.verify).collect(),
         branch: card.result.as_ref().map(|result| result.branch.clone()),
@@ -62,13 +91,37 @@ pub(crate) fn overview((card, supervised): (Card, Option<Task>)) -> v1::Task {
     v1::Task {
         title: card.title,
         state: state.into(),
+        spend: task.spend.map(|_| total),
+        spend_by_role,
+        risks: risks.into_iter().map(|risk| risk.body).collect(),
         reasons: card.reasons.into_iter().map(reason).collect(),
         ..task
     }
 }
 
+/// In all, and by role.
+fn spends<'a>(tasks: impl Iterator<Item = &'a Task>) -> (v1::Spend, BTreeMap<String, v1::Spend>) {
+    let (mut total, mut by_role) = (Spend::default(), BTreeMap::<_, Spend>::new());
+    for (role, own) in tasks.flat_map(|task| {
+        task.all_attempts()
+            .map(|attempt| (task.role_of(attempt), attempt.spend))
+    }) {
+        let sum = by_role.entry(role.to_owned()).or_default();
+        (*sum, total) = (*sum + own, total + own);
+    }
+    (
+        spend(total),
+        by_role
+            .into_iter()
+            .map(|(role, sum)| (role, spend(sum)))
+            .collect(),
+    )
+}
+
 pub(crate) fn task(task: Task) -> v1::Task {
     let (state, result) = match &task.phase {
+        Phase::Queued if task.is_delegating() => (v1::State::Running, None),
+        Phase::Reported => (v1::State::Done, None),
         Phase::Queued => (v1::State::Queued, None),
         Phase::Running if task.question().is_none() => (v1::State::Running, None),
         Phase::Running | Phase::Waiting(_) => (v1::State::Waiting, None),
@@ -93,6 +146,28 @@ pub(crate) fn task(task: Task) -> v1::Task {
         reasons: task.reasons().iter().cloned().map(reason).collect(),
         work: task.work().map(|attempt| attempt.number),
         held: task.held().is_some(),
+        attempts: task
+            .attempts
+            .iter()
+            .map(|own| attempt(&task, own))
+            .collect(),
+        consultations: task
+            .consultations
+            .iter()
+            .map(|own| attempt(&task, own))
+            .collect(),
+        plan: task.plan.as_ref().map(|plan| v1::Plan {
+            summary: plan.summary.clone(),
+            subtasks: plan.ids().map(|id| id.to_string()).collect(),
+            accepted: plan.is_accepted,
+        }),
+        spend_by_role: spends([&task].into_iter()).1,
+        risk: task.spec.crew.as_ref().map(|crew| crew.risk.to_string()),
+        risks: Vec::new(),
+        parent: task.is_subtask().then(|| task.spec.run.first.to_string()),
+        role: task.spec.role.clone(),
+        owns: task.spec.owns.clone(),
+        after: task.spec.after.iter().map(ToString::to_string).collect(),
         handed_in: matches!(worker.program, proctor_kernel::Program::Submitted(_)),
         paused_until_ms: task
             .attempts_at(Step::Implement)
@@ -114,11 +189,6 @@ pub(crate) fn task(task: Task) -> v1::Task {
         worker: worker.name,
         model: worker.model,
         verify: task.spec.checks.verify,
-        attempts: task
-            .attempts
-            .into_iter()
-            .map(|own| attempt(own, &workers))
-            .collect(),
         landing: task.landed.map(|landing| v1::Landing {
             commit: landing.commit.0,
             evidence: landing.evidence.map(evidence),
@@ -128,10 +198,14 @@ pub(crate) fn task(task: Task) -> v1::Task {
     }
 }
 
-fn attempt(attempt: Attempt, workers: &[Worker]) -> v1::Attempt {
+fn attempt(task: &Task, attempt: &Attempt) -> v1::Attempt {
+    let attempt = attempt.clone();
     v1::Attempt {
-        number: attempt.number,
-        worker: workers[attempt.worker].name.clone(),
+        number: task.ordinal(&attempt),
+        worker: task.worker_of(&attempt).name.clone(),
+        role: task.role_of(&attempt).into(),
+        subject: attempt.consultation.as_ref().and_then(|own| own.subject),
+        running: attempt.step == Some(Step::Implement),
         integrations: attempt
             .integrations
             .into_iter()

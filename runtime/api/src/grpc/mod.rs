@@ -3,6 +3,7 @@
 mod board;
 mod idempotency;
 mod json;
+mod knowledge;
 mod supervisor;
 mod token;
 
@@ -13,6 +14,7 @@ use axum::middleware::from_fn_with_state;
 use futures_util::stream::BoxStream;
 use proctor_engine::{Engine, Visitor};
 use proctor_proto::v1::board_service_server::BoardServiceServer;
+use proctor_proto::v1::knowledge_service_server::KnowledgeServiceServer;
 use proctor_proto::v1::supervisor_service_server::SupervisorServiceServer;
 use proctor_proto::v1::token_service_server::TokenServiceServer;
 use proctor_proto::{DESCRIPTORS, MESSAGE_LIMIT, v1};
@@ -53,6 +55,9 @@ pub(crate) async fn router(engine: Arc<Engine>, stop: CancellationToken) -> Rout
         .await;
     health.set_serving::<BoardServiceServer<Service>>().await;
     health.set_serving::<TokenServiceServer<Service>>().await;
+    health
+        .set_serving::<KnowledgeServiceServer<Service>>()
+        .await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -62,6 +67,7 @@ pub(crate) async fn router(engine: Arc<Engine>, stop: CancellationToken) -> Rout
         .add_service(
             BoardServiceServer::new(service.clone()).max_decoding_message_size(MESSAGE_LIMIT),
         )
+        .add_service(KnowledgeServiceServer::new(service.clone()))
         .add_service(TokenServiceServer::new(service))
         .add_service(health_service)
         .add_service(reflection().build_v1().expect(SOUND))

@@ -173,6 +173,19 @@ impl SupervisorService for Service {
         Ok(v1::AnswerResponse { tasks, settled }.into())
     }
 
+    async fn tell(&self, request: Request<v1::TellRequest>) -> Reply<v1::TellResponse> {
+        let v1::TellRequest { id, text } = request.into_inner();
+        Ok(v1::TellResponse {
+            task: Some(convert::task(
+                self.engine
+                    .tell(convert::id(&id)?, text)
+                    .await
+                    .map_err(status)?,
+            )),
+        }
+        .into())
+    }
+
     async fn update_known_failures(
         &self,
         request: Request<v1::UpdateKnownFailuresRequest>,

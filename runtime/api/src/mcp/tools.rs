@@ -92,6 +92,20 @@ impl Server {
         let state = given.take::<String>("state")?;
         let is_ready = given.or_default("ready")? || state.as_deref() == Some("ready");
         let limit = given.take("limit")?.unwrap_or(PAGE).clamp(1, PAGE_LIMIT);
+        if given.or_default("knowledge")? {
+            let entries = self
+                .engine
+                .knowledge(
+                    &self.agent,
+                    given
+                        .take::<String>("query")?
+                        .filter(|query| !query.trim().is_empty()),
+                )
+                .await?;
+            return Ok(
+                json!({"knowledge": entries.into_iter().take(limit as usize).map(|entry| json!({"text": entry.text, "cites": entry.cites})).collect::<Value>()}),
+            );
+        }
         let filter = Filter {
             query: given
                 .take::<String>("query")?
@@ -235,6 +249,7 @@ impl Server {
             reply_to: given.take("reply_to")?.filter(|seq| *seq != 0),
             capability: given.or_default("capability")?,
             value: given.or_default("value")?,
+            cites: given.or_default("cites")?,
             arguments: given
                 .take::<Value>("arguments")?
                 .map(|arguments| arguments.to_string())
@@ -262,9 +277,15 @@ impl Server {
             .read(&self.agent, after, given.take("task")?, wait)
             .await?;
         let cursor = entries.last().map_or(after, |last| last.seq);
-        Ok(
-            json!({"messages": entries.into_iter().map(convert::event).map(without_blanks).collect::<Value>(), "cursor": cursor}),
-        )
+        let mut reply = json!({"messages": entries.into_iter().map(convert::event).map(without_blanks).collect::<Value>(), "cursor": cursor});
+        if let Some((task, usd)) = self.agent.task().zip(self.agent.budget_left()) {
+            (reply["you"], reply["task"], reply["budget_usd"]) = (
+                self.agent.name().into(),
+                task.to_string().into(),
+                usd.into(),
+            );
+        }
+        Ok(reply)
     }
 
     async fn artifact(&self, given: &mut Arguments) -> Result<Vec<ContentBlock>, Problem> {
@@ -331,6 +352,7 @@ fn edit(given: &mut Arguments) -> Result<Edit, Problem> {
         owns: given.take("owns")?,
         collaborators: given.take("collaborators")?,
         source: given.take("source")?,
+        role: given.take("role")?,
         stage: given.take("stage")?,
         reason: given.take("reason")?,
     })

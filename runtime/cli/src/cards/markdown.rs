@@ -100,12 +100,11 @@ impl Sheet {
 
     /// Without a title among its fields, a first heading is that.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let (yaml, body) = split(&text)?;
+        let (yaml, body) = proctor_engine::split_front_matter(text)?;
         if yaml.contains("\n<<<<<<< ") {
             return Err("it has a merge conflict; resolve that first".into());
         }
-        let Fields(mut fields) = front_matter::parse(yaml)?;
+        let Fields(mut fields) = front_matter::parse(&yaml)?;
         let (check, comments) = (
             fields.shift_remove("check"),
             fields.shift_remove("comments"),
@@ -143,25 +142,6 @@ impl Sheet {
         };
         sheet.is_edited = check != Some(sheet.digest().into());
         Ok(sheet)
-    }
-}
-
-/// The front matter, on the lines that it has in the file, and the rest.
-fn split(text: &str) -> Result<(&str, &str), String> {
-    let mut offset = 0;
-    let mut lines = text
-        .split_inclusive('\n')
-        .map(|line| {
-            offset += line.len();
-            (line.trim_end(), offset - line.len(), offset)
-        })
-        .filter(|(line, ..)| !line.is_empty());
-    match lines.next() {
-        Some((FENCE, ..)) => lines
-            .find(|(line, ..)| *line == FENCE)
-            .map(|(_, start, end)| (&text[..start], &text[end..]))
-            .ok_or(format!("its front matter has no closing `{FENCE}`")),
-        _ => Ok(("", text)),
     }
 }
 

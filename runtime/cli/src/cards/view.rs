@@ -102,6 +102,7 @@ pub(crate) fn details(details: &Details) -> String {
             format!("by {} on {:.10}", card.creator, card.created),
         ),
         ("source", card.source().into()),
+        ("role", card.role().into()),
         ("owner", card.owner().into()),
         ("with", listed(&card.collaborators)),
         ("labels", card.labels.join(", ")),

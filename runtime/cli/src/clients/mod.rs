@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 
 const NAME: &str = "proctor";
 /// The subcommands that speak for the human.
-const DENIED: [&str; 3] = ["approve", "answer", "token"];
+const DENIED: [&str; 5] = ["approve", "answer", "tell", "token", "knowledge"];
 /// Each event, with the tools that it is for.
 const HOOKS: [(&str, &str); 3] = [
     ("SessionStart", ""),

@@ -1,5 +1,5 @@
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use console::style;
 use proctor_proto::v1::{State, Task};
@@ -10,7 +10,7 @@ use super::stop::Stop;
 use crate::client::Shell;
 use crate::failure::{Failure, Result};
 use crate::terminal::{self, Format};
-use crate::{json, report};
+use crate::{json, report, scratch};
 
 const GOAL: &str = "Fix the off-by-one in total()";
 const PROJECT: [(&str, &str); 3] = [
@@ -69,27 +69,7 @@ fn create(shell: &Shell, state: &Path) -> Result<()> {
     for (name, text) in PROJECT {
         fs_err::write(shell.cwd.join(name), text)?;
     }
-    let git = shell
-        .env
-        .which("git")
-        .ok_or_else(|| Failure::new("git is not on PATH").hint("install git"))?;
-    for line in [
-        "init --quiet --initial-branch=main",
-        "add .",
-        "-c user.name=Demo -c user.email=demo@localhost commit --quiet -m Start",
-    ] {
-        if !Command::new(&git)
-            .args(line.split(' '))
-            .current_dir(&shell.cwd)
-            .env_clear()
-            .envs(shell.env.iter())
-            .status()?
-            .success()
-        {
-            return Err(Failure::new(format!("`git {line}` failed")));
-        }
-    }
-    Ok(())
+    scratch::commit_all(shell)
 }
 
 async fn perform(shell: &Shell, format: Format) -> Result {
@@ -102,7 +82,10 @@ async fn perform(shell: &Shell, format: Format) -> Result {
     let run = async |worker: &str, expected: State| -> Result<Task> {
         let task = Run {
             goal: Some(GOAL.into()),
-            workers: vec![worker.into()],
+            players: super::run::Players {
+                workers: vec![worker.into()],
+                ..Default::default()
+            },
             attempts: Some(1),
             ..Run::default()
         }

@@ -1,14 +1,17 @@
 //! One file for each subcommand.
 
+mod agent;
 mod answer;
 mod approve;
 mod cancel;
 mod demo;
 mod diff;
 mod doctor;
+mod eval;
 mod gc;
 mod hook;
 mod install;
+mod knowledge;
 mod known;
 mod land;
 mod logs;
@@ -21,6 +24,7 @@ mod show;
 mod status;
 mod stop;
 mod task;
+mod tell;
 mod token;
 mod wait;
 
@@ -39,6 +43,7 @@ pub(crate) enum Command {
     Approve(approve::Approve),
     Reject(reject::Reject),
     Answer(answer::Answer),
+    Tell(tell::Tell),
     Known(known::Known),
     Land(land::Land),
     Cancel(cancel::Cancel),
@@ -50,6 +55,11 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Hook(hook::Hook),
     Token(token::Token),
+    #[command(subcommand)]
+    Knowledge(knowledge::Knowledge),
+    Eval(Box<eval::Eval>),
+    #[command(hide = true)]
+    Agent(agent::Agent),
     Gc(gc::Gc),
     Serve(serve::Serve),
     Stop(stop::Stop),
@@ -75,6 +85,10 @@ impl Command {
             Self::Install(command) => command.execute(shell, format).await,
             Self::Hook(command) => command.execute(shell).await,
             Self::Token(command) => command.execute(shell, format).await,
+            Self::Tell(command) => command.execute(shell, format).await,
+            Self::Knowledge(command) => command.execute(shell, format).await,
+            Self::Eval(command) => command.execute(shell, format).await,
+            Self::Agent(command) => command.execute().await,
             Self::Known(command) => command.execute(shell, format).await,
             Self::Land(command) => command.execute(shell, format).await,
             Self::Cancel(command) => command.execute(shell, format).await,

@@ -24,15 +24,8 @@ pub(crate) struct Run {
     /// Every task of code on the board that is ready, or will be through the others
     #[arg(long)]
     pub(super) ready: bool,
-    /// claude, codex, or a name from your configuration [default: the first with a key]
-    #[arg(long = "worker", value_name = "NAME")]
-    pub(super) workers: Vec<String>,
-    /// A shell command to use as the worker
-    #[arg(long = "command", value_name = "SHELL")]
-    pub(super) commands: Vec<String>,
-    /// The worker's model
-    #[arg(long, value_name = "NAME")]
-    pub(super) model: Option<String>,
+    #[command(flatten)]
+    pub(super) players: Players,
     /// The command that judges the work [default: from proctor.toml, else detected]
     #[arg(long, value_name = "SHELL")]
     pub(super) verify: Option<String>,
@@ -68,6 +61,18 @@ pub(crate) struct Run {
     pub(super) timeout: Option<Duration>,
     #[command(flatten)]
     pub(super) budget: Budget,
+    /// What the work must keep to
+    #[arg(long = "constraint", value_name = "TEXT")]
+    pub(super) constraints: Vec<String>,
+    /// What must be true when it is done
+    #[arg(long, value_name = "TEXT")]
+    pub(super) done_when: Vec<String>,
+    /// With --team: readonly stops at the plan, supervised asks you to accept it, full goes on [default: supervised]
+    #[arg(long, value_name = "LEVEL", value_parser = ["readonly", "supervised", "full"])]
+    pub(super) autonomy: Option<String>,
+    /// Judge this commit's tree, in place of a worker's
+    #[arg(long, value_name = "REF", conflicts_with_all = ["workers", "commands", "team", "review"])]
+    pub(super) commit: Option<String>,
     /// Use no cached build
     #[arg(long)]
     pub(super) cold: bool,
@@ -75,14 +80,56 @@ pub(crate) struct Run {
     pub(super) attendance: Attendance,
 }
 
+/// Who does the work, and in which roles.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub(crate) struct Players {
+    /// claude, codex, native, or a name from your configuration [default: the first with a key]
+    #[arg(long = "worker", value_name = "NAME")]
+    pub(super) workers: Vec<String>,
+    /// A shell command to use as the worker
+    #[arg(long = "command", value_name = "SHELL")]
+    pub(super) commands: Vec<String>,
+    /// The worker's model
+    #[arg(long, value_name = "NAME")]
+    pub(super) model: Option<String>,
+    /// Plan first, work on the subtasks side by side, and review each
+    #[arg(long)]
+    pub(super) team: bool,
+    /// Have the patch reviewed after it is verified
+    #[arg(long)]
+    pub(super) review: bool,
+    /// The role that does the work [default: implementer]
+    #[arg(long, value_name = "NAME")]
+    pub(super) role: Option<String>,
+    /// Role files, and perhaps a constitution.md [default: `roles` beside your config.toml]
+    #[arg(long, value_name = "DIR")]
+    pub(super) roles: Option<std::path::PathBuf>,
+}
+
+impl Players {
+    pub(super) fn into_request(self, supervisor: &Supervisor) -> v1::SubmitRequest {
+        v1::SubmitRequest {
+            caller: supervisor.caller.clone(),
+            workers: self.workers,
+            commands: self.commands,
+            model: self.model,
+            team: self.team,
+            review: self.review,
+            role: self.role,
+            roles: self.roles.map(|dir| dir.display().to_string()),
+            ..v1::SubmitRequest::default()
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct Budget {
     /// The most that the task may spend in all, in dollars [default: 10]
     #[arg(long, value_name = "N")]
-    budget_usd: Option<f64>,
+    pub(super) budget_usd: Option<f64>,
     /// The most tokens that the task may use in all
     #[arg(long, value_name = "N")]
-    budget_tokens: Option<u64>,
+    pub(super) budget_tokens: Option<u64>,
 }
 
 impl From<Budget> for v1::Budget {
@@ -104,14 +151,14 @@ impl Run {
         // Reading the whole checkout is slow, so it happens beside the run and not before it.
         let looking = (!self.dirty).then(|| tokio::spawn(left_out(supervisor.clone())));
         let request = v1::SubmitRequest {
-            caller: supervisor.caller.clone(),
             goal: self.goal.unwrap_or_default(),
             file: self.file,
             tasks: self.tasks,
             ready: self.ready,
-            workers: self.workers,
-            commands: self.commands,
-            model: self.model,
+            constraints: self.constraints,
+            done_when: self.done_when,
+            autonomy: self.autonomy,
+            commit: self.commit,
             verify: self.verify,
             must_pass: self.must_pass,
             hidden: self.hidden,
@@ -127,6 +174,7 @@ impl Run {
                 .timeout
                 .map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX)),
             budget: Some(self.budget.into()),
+            ..self.players.into_request(&supervisor)
         };
         let submit = async {
             Ok::<_, Failure>(

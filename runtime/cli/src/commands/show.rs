@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use crate::client::Shell;
 use crate::failure::Result;
-use crate::terminal::{self, Format};
+use crate::terminal::Format;
 use crate::{json, report};
 
 /// Show a task, with the evidence of each attempt
@@ -13,11 +13,13 @@ pub(crate) struct Show {
 
 impl Show {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
-        let task = shell.connect().await?.task(&self.id).await?;
-        match format {
-            Format::Json => terminal::print(json::result(&[task]))?,
-            Format::Text => terminal::print(report::details(&task))?,
-        }
+        let mut supervisor = shell.connect().await?;
+        let task = supervisor.task(&self.id).await?;
+        let tasks = supervisor.with_subtasks(vec![task]).await;
+        format.print(
+            json::result(&tasks),
+            &report::details(&tasks[0], &tasks[1..]),
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -93,8 +93,15 @@ fn row(task: &Task) -> String {
     };
     let remark = match (task.state(), task.reasons.first()) {
         (State::Done, _) if task.landing.is_some() => "landed".into(),
-        (State::Done, _) => task.branch.clone().unwrap_or("a note".into()),
+        (State::Done, _) => task.branch.clone().unwrap_or("no patch".into()),
         (_, Some(reason)) => inert(first_line(&reason.message)),
+        (State::Proposed, None) => format!("in the plan of {}", task.parent()),
+        (State::Running, None) if task.attempts.is_empty() => if task.plan.is_some() {
+            "its subtasks are at work"
+        } else {
+            "planning"
+        }
+        .into(),
         (State::Open, None) => "on the board".into(),
         (State::Claimed, None) => format!("by {}", task.worker),
         (State::Queued, None) => "waits for its turn".into(),

@@ -143,6 +143,9 @@ pub(crate) struct Fields {
     source: Option<String>,
     #[arg(long, value_name = "NAME")]
     stage: Option<String>,
+    /// The role that a worker takes for it [default: implementer]
+    #[arg(long, value_name = "NAME")]
+    role: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -232,6 +235,7 @@ impl Fields {
             owns: self.owns,
             collaborators: self.collaborators.iter().map(collaborator).collect(),
             source: self.source,
+            role: self.role,
             stage: self.stage.unwrap_or_default(),
             ..v1::Card::default()
         })

@@ -26,8 +26,12 @@ impl Wait {
         supervisor.rpc.resume_interrupted(request).await?;
         conclude(
             &supervisor
-                .follow_all(&self.ids, false, &Screen::default())
-                .await?,
+                .with_subtasks(
+                    supervisor
+                        .follow_all(&self.ids, false, &Screen::default())
+                        .await?,
+                )
+                .await,
             format,
         )
     }

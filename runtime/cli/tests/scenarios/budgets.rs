@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::gateway::{PRICES, call, post, served};
 
-fn greedy() -> Model {
+pub(crate) fn greedy() -> Model {
     Model::start(vec![Reply::Greedy; 10_000])
 }
 

@@ -209,7 +209,7 @@ fn a_watcher_keeps_both_in_step_and_commits_nothing_else() {
     world.sh("proctor task create Old; until git show HEAD:.proctor/tasks/1-old.md; do sleep 0.05; done
         sed -i s/Old/New/ .proctor/tasks/1-old.md; until proctor task list | grep New; do sleep 0.05; done
         proctor task delete 1; until git show HEAD:.proctor/tasks/1-old.md | grep deleted; do sleep 0.05; done");
-    watcher.interrupt();
+    watcher.kill();
     assert_eq!(
         world.sh("git diff --cached --name-only -- staged"),
         "staged"

@@ -1,6 +1,6 @@
 //! `--best-of`: candidates race under one budget.
 
-use proctor_testkit::{FIX, Model};
+use proctor_testkit::FIX;
 
 use crate::{sample, with_tests};
 
@@ -74,13 +74,13 @@ fn candidates_take_the_workers_in_turn_and_the_best_loser_is_repaired() {
 
 #[test]
 fn candidates_share_one_budget() {
-    let (model, mut world) = (Model::start([]), sample().with_probe());
+    let (model, mut world) = (crate::budgets::greedy(), sample().with_probe());
     model.serve(&mut world);
-    let script = "while :; do probe post $ANTHROPIC_BASE_URL/v1/messages $ANTHROPIC_API_KEY {} || true; done";
+    let script = r#"while :; do probe post $ANTHROPIC_BASE_URL/v1/messages $ANTHROPIC_API_KEY '{"max_tokens": 20000}' || true; done"#;
     world
         .run_with(script, &["--best-of=3", "--budget-tokens=200000"])
         .exits(3)
         .because("budget_exhausted");
-    // A tenth call would pass it.
-    assert_eq!(model.seen().len(), 9);
+    let billed = model.bill(0.0, 0.0, 0.0)["tokens"].as_u64().unwrap();
+    assert!((180_000..=200_000).contains(&billed), "{billed}");
 }

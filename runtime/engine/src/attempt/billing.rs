@@ -10,11 +10,11 @@ use proctor_agents::Role;
 use proctor_kernel::{Attempt, Budget, Charge, Code, Command, Money, Reason, Report, Spend, Task};
 use proctor_sandbox::workspace::{Depot, Unsaved};
 use proctor_store::Kind;
-use proctor_workers::gateway::{self, Amount, Exhausted, Funds, Meter, Notice, Scope};
+use proctor_workers::gateway::{self, Amount, Exhausted, Funds, Meter, Notice, Purse, Scope};
 
-use super::Context;
 use super::save::workspace_name;
 use super::shift::Brake;
+use super::{Context, environment_error};
 use crate::session::Session;
 
 /// The note, beside a workspace, of what its attempt has cost with the calls in flight. The database
@@ -43,14 +43,14 @@ pub(crate) fn limit(budget: Budget) -> Amount {
     }
 }
 
-fn charge(model: String, spend: Spend) -> Charge {
+fn charge(role: &str, model: String, spend: Spend) -> Charge {
     let model = if model.is_empty() {
         "unknown".into()
     } else {
         model
     };
     Charge {
-        role: Role::IMPLEMENTER.name.into(),
+        role: role.into(),
         model,
         spend,
     }
@@ -73,11 +73,9 @@ pub(crate) fn unrecorded_spend(depot: &Depot, task: &Task, attempt: &Attempt) ->
     };
     let rest =
         Some(exposure.minus(amount(attempt.spend))).filter(|rest| *rest != Amount::default())?;
-    let model = task.spec.workers[attempt.worker]
-        .model
-        .clone()
-        .unwrap_or_default();
+    let model = task.worker_of(attempt).model.clone().unwrap_or_default();
     Some(charge(
+        task.role_of(attempt),
         model,
         Spend {
             estimated: true,
@@ -87,17 +85,79 @@ pub(crate) fn unrecorded_spend(depot: &Depot, task: &Task, attempt: &Attempt) ->
 }
 
 impl Context {
-    pub(super) fn funds(&self, session: &Session) -> Funds {
-        let limits = &self.task.spec.limits;
-        let purse = session.purse(self.task.id, amount(self.task.spend()));
+    /// The purse of its task, or of its whole team, with that one's limit.
+    pub(super) async fn purse(&self, session: &Session) -> Result<(Purse, Budget), Reason> {
+        let (task, run) = (&self.task, self.task.spec.run);
+        if task.spec.team().is_none() {
+            return Ok((
+                session.purse(task.id, amount(task.spend())),
+                task.spec.limits.budget,
+            ));
+        }
+        let team = self
+            .site
+            .store
+            .read(move |tables| tables.run(run))
+            .await
+            .map_err(environment_error)?;
+        let budget = team
+            .iter()
+            .find(|own| own.leads_team())
+            .unwrap_or(task)
+            .spec
+            .limits
+            .budget;
+        let spent = team
+            .iter()
+            .fold(Spend::default(), |sum, own| sum + own.spend());
+        let mut purses = self
+            .site
+            .purses
+            .lock()
+            .expect("nothing panics under this lock");
+        let purse = purses
+            .entry(run.first)
+            .or_insert_with(|| Purse::having_spent(amount(spent)));
+        purse.set_limit(limit(budget));
+        purse.reopen();
+        Ok((purse.clone(), budget))
+    }
+
+    pub(super) fn funds(
+        &self,
+        session: &Session,
+        role: &Role,
+        (purse, budget): (Purse, Budget),
+    ) -> Funds {
+        let own = self.task.spec.limits.attempt_budget;
+        // A role that is the whole of a task has the whole of its budget.
+        let is_alone =
+            role.budget_share == 1.0 || !(self.is_consultation() || self.task.is_subtask());
+        let share = |whole: u64| {
+            if is_alone {
+                u64::MAX
+            } else {
+                (whole as f64 * role.budget_share) as u64
+            }
+        };
+        let own = Budget {
+            usd: own.usd.min(Money(share(budget.usd.0))),
+            tokens: own.tokens.min(share(budget.tokens)),
+        };
         Funds::new(
-            limit(limits.attempt_budget),
-            (purse, limit(limits.budget)),
+            limit(own),
+            (purse, limit(budget)),
             (self.site.today.clone(), session.user.daily_budget().0),
         )
     }
 
-    pub(super) fn meter(&self, session: &Session, unsaved: &Unsaved, brake: &Arc<Brake>) -> Meter {
+    pub(super) fn meter(
+        &self,
+        session: &Session,
+        funds: Funds,
+        unsaved: &Unsaved,
+        brake: &Arc<Brake>,
+    ) -> Meter {
         let (context, brake, path, note) = (
             self.clone(),
             brake.clone(),
@@ -124,6 +184,7 @@ impl Context {
                 reported,
             }) => {
                 context.report(Report::Spent(charge(
+                    context.role_name(),
                     model,
                     Spend {
                         estimated,
@@ -152,7 +213,7 @@ impl Context {
                 .transcript
                 .append(Kind::Output, &format!("gateway: {why}")),
         };
-        Meter::new(session.prices.clone(), self.funds(session), heed)
+        Meter::new(session.prices.clone(), funds, heed)
     }
 
     pub(super) fn pause(&self, account: &str, length: Duration) {
@@ -195,7 +256,7 @@ pub(super) fn exhausted(
     let (code, whose) = match scope {
         Scope::Attempt => (
             Code::AttemptBudgetExhausted,
-            format!(" for one attempt (`limits.attempt_{key}`)"),
+            format!(" for one attempt (`limits.attempt_{key}`, or its role's `budget_share`)"),
         ),
         Scope::Task => (Code::BudgetExhausted, String::new()),
         Scope::Day => (

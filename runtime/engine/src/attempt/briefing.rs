@@ -2,16 +2,25 @@
 
 use std::time::Duration;
 
-use proctor_agents::{Allowance, Brief, Findings, Role};
-use proctor_kernel::{Attempt, Budget};
+use proctor_agents::{Allowance, Brief, Findings, Role, Section};
+use proctor_kernel::{Attempt, Budget, Money};
 use proctor_sandbox::git::{self, Graft, Merge, Oid, Repo};
 
 use super::Context;
 use crate::config::Config;
 use crate::oid;
 
-/// How much of the work that a conflict has displaced is quoted.
-const DISPLACED_LIMIT: usize = 64 << 10;
+/// How much of a patch is quoted.
+const QUOTE_LIMIT: usize = 64 << 10;
+
+pub(super) struct Briefing<'a> {
+    pub(super) role: &'a Role,
+    pub(super) constitution: &'a str,
+    pub(super) answers: Vec<String>,
+    pub(super) context: Vec<Section>,
+    pub(super) notes: Vec<String>,
+    pub(super) usd_left: Money,
+}
 
 pub(super) struct Start {
     /// What the patch will apply to.
@@ -21,6 +30,8 @@ pub(super) struct Start {
     /// The changes that conflicted with the base, and the commit that is without them.
     displaced: Option<(String, Oid)>,
     pub(super) guidance: Option<String>,
+    /// For a consultant: the patch that it is asked about.
+    pub(super) patch: Option<String>,
 }
 
 impl Context {
@@ -38,6 +49,7 @@ impl Context {
             commit: tip,
             displaced: None,
             guidance: None,
+            patch: None,
         };
         let saved = || {
             self.task
@@ -66,6 +78,12 @@ impl Context {
         if let Some((_, base, work)) = cut_off {
             (start.base, start.commit) = (base, work);
         }
+        if self.is_consultation() {
+            if let Some(tip) = self.team_tip(repo)?.filter(|_| self.subject().is_none()) {
+                (start.base, start.commit) = (tip.clone(), tip);
+            }
+            self.set_out_subject(repo, &mut start)?;
+        }
         // Read from the user's commit, so that one attempt cannot write another's instructions.
         if !guidance_files.is_empty() {
             let mut base = repo.objects()?.at(repo, oid(&spec.base));
@@ -92,38 +110,83 @@ impl Context {
         self.task.spec.limits.timeout.min(self.task.time_left())
     }
 
-    pub(super) fn brief(&self, start: &Start, answers: Vec<String>, user: &Config) -> Brief {
+    pub(super) fn brief(
+        &self,
+        start: &Start,
+        Briefing {
+            role,
+            constitution,
+            answers,
+            context,
+            notes,
+            usd_left,
+        }: Briefing<'_>,
+        user: &Config,
+    ) -> Brief {
         let (spec, Budget { usd, tokens }) = (&self.task.spec, self.remaining());
-        let findings = self
+        // A consultant hears why its subject failed, or a planner why its own last try did.
+        let last_failure = match &self.attempt().consultation {
+            None => self
+                .task
+                .lineage(Some(self.attempt()))
+                .find(|attempt| attempt.needs_repair()),
+            Some(own) if own.subject.is_some() => {
+                self.subject().filter(|subject| subject.needs_repair())
+            }
+            Some(_) => self
+                .task
+                .consultations_on(None)
+                .filter(|own| own.needs_repair())
+                .last(),
+        };
+        let revision = self
             .task
-            .lineage(Some(self.attempt()))
-            .find(|attempt| attempt.needs_repair())
-            .and_then(|attempt| {
-                let (failure, evidence) = (
-                    attempt.failure.as_ref()?,
-                    attempt
-                        .evidence
-                        .as_ref()
-                        .filter(|evidence| evidence.failure().is_some()),
-                );
-                Some(Findings {
-                    code: failure.code.to_string(),
-                    message: failure.message.clone(),
-                    failed_tests: evidence
-                        .and_then(|evidence| evidence.tests.as_ref())
-                        .map(|tests| tests.failed.clone())
-                        .unwrap_or_default(),
-                    output: evidence
-                        .map(|evidence| evidence.output.clone())
-                        .unwrap_or_default(),
-                    displaced: start.displaced.clone().map(|(patch, _)| patch),
-                })
-            });
+            .revisions
+            .last()
+            .filter(|_| self.is_consultation() && self.subject().is_none());
+        let revision = revision.map(|why| Findings {
+            code: why.code.to_string(),
+            message: why.message.clone(),
+            ..Findings::default()
+        });
+        let findings = last_failure.and_then(|attempt| {
+            let (failure, evidence) = (
+                attempt.failure.as_ref()?,
+                attempt
+                    .evidence
+                    .as_ref()
+                    .filter(|evidence| evidence.failure().is_some()),
+            );
+            Some(Findings {
+                code: failure.code.to_string(),
+                message: failure.message.clone(),
+                failed_tests: evidence
+                    .and_then(|evidence| evidence.tests.as_ref())
+                    .map(|tests| tests.failed.clone())
+                    .unwrap_or_default(),
+                output: evidence
+                    .map(|evidence| evidence.output.clone())
+                    .unwrap_or_default(),
+                displaced: start.displaced.clone().map(|(patch, _)| patch),
+            })
+        });
         Brief {
             task: self.task.id.to_string(),
             goal: spec.goal.clone(),
-            role: Role::IMPLEMENTER,
-            attempt: self.number,
+            role: role.name.clone(),
+            instructions: format!(
+                "{}\n\n# Your role\n\n{}\n",
+                constitution.strip_suffix('\n').unwrap_or(constitution),
+                role.instructions
+            ),
+            abilities: role.tools.clone(),
+            notes,
+            context,
+            patch: start
+                .patch
+                .as_ref()
+                .map(|patch| patch[..patch.floor_char_boundary(QUOTE_LIMIT)].into()),
+            attempt: self.task.ordinal(self.attempt()),
             owns: if spec.owns.is_empty() {
                 vec!["**".into()]
             } else {
@@ -133,18 +196,18 @@ impl Context {
             must_pass: spec.checks.must_pass.clone(),
             contract: spec.checks.contract.clone(),
             budget: Allowance {
-                usd: usd.usd(),
+                usd: usd.min(usd_left).usd(),
                 tokens,
                 seconds: self.time_limit().as_secs(),
             },
-            findings,
+            findings: findings.or(revision),
             answers,
             tools: user
                 .mcp
                 .iter()
                 .flat_map(|(server, tools)| {
                     tools
-                        .tools_of(Role::IMPLEMENTER.name)
+                        .tools_of(&role.name)
                         .map(move |tool| format!("{server}/{tool}"))
                 })
                 .collect(),
@@ -196,7 +259,7 @@ impl Start {
         self.commit = kept.commit(repo, &tree, &self.base)?;
         if !lost.is_empty() {
             let patch = repo.patch(old_base, &lost.commit(repo, old_base, old_base)?)?;
-            let patch = String::from_utf8_lossy(&patch[..patch.len().min(DISPLACED_LIMIT)]);
+            let patch = String::from_utf8_lossy(&patch[..patch.len().min(QUOTE_LIMIT)]);
             self.displaced = Some((patch.into_owned(), self.commit.clone()));
         }
         Ok(())

@@ -4,30 +4,39 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use proctor_agents::{Role, Tool};
 use proctor_kernel::board::{Denial, Question};
-use proctor_kernel::{Code, Evidence, Reason, Report, Spec};
+use proctor_kernel::{Code, Evidence, PLANNER, Program, Reason, Report, Spec};
 use proctor_sandbox::git::Oid;
 use proctor_sandbox::host::Granted;
-use proctor_sandbox::workspace::{self, Unsaved};
+use proctor_sandbox::workspace::Unsaved;
 use proctor_sandbox::{Redactor, blocking};
 use proctor_workers::gateway::{Hold, Meter, Purse};
 
+use super::Context;
 use super::shift::Brake;
 use super::words::CLAIM_LIMIT;
-use super::{Context, amount};
 use crate::session::Session;
 use crate::{Outcome, Problem};
+
+/// A report or a veto is all that the next agent gets.
+const SUMMARY_LIMIT: usize = 16 << 10;
 
 pub(crate) struct Desk {
     pub(crate) context: Context,
     pub(crate) session: Arc<Session>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) redactor: Redactor,
+    pub(crate) role: Role,
+    pub(crate) purse: Purse,
     pub(super) brake: Arc<Brake>,
     pub(super) base: Oid,
+    /// What was in its workspace at the start.
+    pub(super) start: Oid,
     pub(super) unsaved: Unsaved,
     pub(super) hosts: Granted,
     pub(super) notes: Notes,
+    pub(crate) reading: tokio::sync::RwLock<()>,
 }
 
 #[derive(Debug, Default)]
@@ -44,12 +53,33 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Desk {
     pub(crate) fn name(&self) -> String {
-        format!("attempt-{}-{}", self.context.task.id, self.context.number)
+        let label = self
+            .context
+            .label()
+            .replace("attempt ", "")
+            .replace(' ', "-");
+        format!("attempt-{}-{label}", self.context.task.id)
     }
 
-    pub(crate) fn purse(&self) -> Purse {
-        self.session
-            .purse(self.context.task.id, amount(self.context.task.spend()))
+    pub(crate) fn needs(&self, tool: Tool) -> Result<(), Denial> {
+        self.role.has(tool).then_some(()).ok_or_else(|| {
+            Denial::forbidden(format!(
+                "that is not for the {}; `post` what you have found",
+                self.role.name
+            ))
+        })
+    }
+
+    pub(crate) fn is_planner(&self) -> bool {
+        self.context.is_consultation() && self.role.name == PLANNER
+    }
+
+    /// Whether a message reaches its agent without a new start. `read` holds a share of the lock.
+    pub(crate) fn is_listening(&self) -> bool {
+        matches!(
+            self.context.task.worker_of(self.context.attempt()).program,
+            Program::Native { .. }
+        ) || self.reading.try_write().is_err()
     }
 
     pub(crate) fn allow(&self, host: &str) {
@@ -78,7 +108,7 @@ impl Desk {
     pub(crate) async fn conclude(&self, outcome: Outcome, summary: &str) {
         *lock(&self.notes.conclusion) = Some((
             outcome,
-            summary[..summary.floor_char_boundary(CLAIM_LIMIT)]
+            summary[..summary.floor_char_boundary(SUMMARY_LIMIT)]
                 .trim()
                 .to_owned(),
         ));
@@ -132,13 +162,23 @@ impl Desk {
         let this = self.clone();
         let commit = blocking(move || {
             let repo = &this.session.repo;
-            let tree = this.unsaved.checkpoint(repo, u64::MAX)?;
-            Ok::<_, workspace::Error>(repo.commit(&tree, &[&this.base], "Work in progress")?)
+            let tree = if this.role.can_write() {
+                this.unsaved.checkpoint(repo, u64::MAX)?
+            } else {
+                repo.objects()?.tree_of(&this.start)?
+            };
+            this.context
+                .with_subject(repo, &this.start, &tree)
+                .and_then(|tree| Ok(repo.commit(&tree, &[&this.base], "Work in progress")?))
         });
+        let (spec, is_subtask) = (
+            self.context.spec_to_judge_by(spec),
+            self.context.task.is_subtask(),
+        );
         let mut verdict = std::pin::pin!(self.session.rehearse(
-            spec,
-            self.base.clone(),
-            commit.await?
+            &spec,
+            (self.base.clone(), commit.await?),
+            is_subtask
         ));
         // To wait for the checks is not to be silent.
         loop {

@@ -5,10 +5,15 @@
 
 mod billing;
 mod briefing;
+mod consultation;
+mod context;
 mod desk;
 mod implement;
+mod memory;
+mod planning;
 mod provision;
 mod rescue;
+mod run;
 mod save;
 mod shift;
 mod verify;
@@ -141,6 +146,9 @@ impl Context {
             Order::Perform(Step::Implement, session, _) => self.implement(&session, stop).await?,
             Order::Perform(Step::Verify, session, _) => {
                 let judgement = self.verify(&session, stop).await?;
+                if judgement.evidence.failure().is_none() {
+                    self.call_reviewers(&session).await?;
+                }
                 return Ok((Report::Verified(judgement.evidence), judgement.verified));
             }
             Order::Perform(Step::Integrate, session, queue) => {
@@ -161,6 +169,25 @@ impl Context {
         self.task
             .attempt(self.number)
             .expect("the kernel has started it")
+    }
+
+    pub(crate) fn role_name(&self) -> &str {
+        self.task.role_of(self.attempt())
+    }
+
+    /// The attempt that a consultation is about.
+    pub(crate) fn subject(&self) -> Option<&proctor_kernel::Attempt> {
+        self.task
+            .attempt(self.attempt().consultation.as_ref()?.subject?)
+    }
+
+    pub(crate) fn is_consultation(&self) -> bool {
+        self.attempt().consultation.is_some()
+    }
+
+    /// Such as `attempt 2`, or `reviewer 1`.
+    pub(crate) fn label(&self) -> String {
+        crate::narrate::label(&self.task, self.number)
     }
 
     /// Whether the user has allowed it to change what `setup` installs.

@@ -48,6 +48,7 @@ impl Context {
             self.attempt().checkpoint.as_ref(),
         );
         let saved = unsaved
+            .filter(|_| !self.is_consultation())
             .map(|unsaved| self.save(repo, &self.base(), &unsaved, checkpoint, u64::MAX))
             .transpose();
         // With no patch, the workspace stays, and the next attempt starts from the checkpoint.

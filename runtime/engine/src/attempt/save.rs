@@ -145,11 +145,11 @@ impl Context {
     }
 
     /// Saves work that was done elsewhere.
-    pub(super) fn adopt(&self, repo: &Repo, work: &Oid) -> git::Result<Patch> {
-        let (base, tree) = (oid(&self.task.spec.base), repo.objects()?.tree_of(work)?);
-        let commit = repo.signed_commit(&tree, &[&base], &self.commit_message())?;
+    pub(super) fn adopt(&self, repo: &Repo, base: &Oid, work: &Oid) -> git::Result<Patch> {
+        let tree = repo.objects()?.tree_of(work)?;
+        let commit = repo.signed_commit(&tree, &[base], &self.commit_message())?;
         unsigned(repo).iter().for_each(|note| self.say(note));
-        self.keep(repo, &base, (commit, tree), None)
+        self.keep(repo, base, (commit, tree), None)
     }
 
     fn keep(
@@ -195,7 +195,7 @@ impl Context {
 
     pub(crate) fn commit_message(&self) -> String {
         let spec = &self.task.spec;
-        let (title, worker) = (spec.title(), &spec.workers[self.attempt().worker].name);
+        let (title, worker) = (spec.title(), &self.task.worker_of(self.attempt()).name);
         let body = spec.goal.strip_prefix(&title).unwrap_or(&spec.goal).trim();
         let trailers = format!("Proctor-Task: {}\nProctor-Worker: {worker}\n", self.task.id);
         let parts: Vec<_> = [&title, body, &trailers]

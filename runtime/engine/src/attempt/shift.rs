@@ -102,6 +102,7 @@ impl Desk {
             .user
             .checkpoint_period()
             .min(self.context.task.spec.limits.silence / 2);
+        let is_kept = self.role.can_write() && !self.context.is_consultation();
         let (mut last, mut seen) = (None::<Patch>, None);
         while over
             .run_until_cancelled(tokio::time::sleep(period))
@@ -119,7 +120,7 @@ impl Desk {
                 let files = Some(unsaved.fingerprint());
                 (
                     files,
-                    (files != seen)
+                    (files != seen && is_kept)
                         .then(|| context.checkpoint(&repo, &base, &unsaved, earlier.as_ref())),
                 )
             })

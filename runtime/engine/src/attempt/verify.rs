@@ -97,7 +97,7 @@ impl Context {
             .iter()
             .flat_map(|attempt| &attempt.evidence)
             .any(|evidence| evidence.tree == patch.tree);
-        let candidate = Candidate {
+        let mut candidate = Candidate {
             commit: oid(&patch.commit),
             base: self.base(),
             owns: spec.owns.clone(),
@@ -114,15 +114,23 @@ impl Context {
                 Reuse::Never
             },
         };
-        let lab = self.lab(session, &candidate.base, stop).await?;
+        let mut lab = self.lab(session, &candidate.base, stop).await?;
+        // One subtask need not mend what failed before it. Its leader answers for the whole.
+        if self.task.is_subtask() {
+            let failing = lab.failures_on(&candidate.base).await.map_err(unjudged)?;
+            candidate
+                .known_failures
+                .extend(failing.into_iter().flatten());
+        }
+        // Each contract has had a subtask to itself.
+        if attempt.waived.is_some() {
+            lab.checks.contract.clear();
+        }
         self.say(&format!(
             "verifying in a fresh sandbox: {}",
             spec.checks.verify
         ));
-        lab.judge(candidate).await.map_err(|error| match error {
-            Error::Stopped => stopped(),
-            error => environment_error(error),
-        })
+        lab.judge(candidate).await.map_err(unjudged)
     }
 
     #[tracing::instrument(skip_all)]
@@ -149,5 +157,12 @@ impl Context {
             tip: commit.clone(),
             commit,
         }))
+    }
+}
+
+fn unjudged(error: Error) -> Reason {
+    match error {
+        Error::Stopped => stopped(),
+        error => environment_error(error),
     }
 }

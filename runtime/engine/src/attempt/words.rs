@@ -33,6 +33,7 @@ impl LastWords {
         &mut self,
         activity: Activity,
         transcript: &Transcript,
+        memory: &super::memory::Memory,
     ) -> Option<Statement> {
         let (kind, text, last) = match activity {
             Activity::Message(text) => (Kind::Message, text, Some(&mut self.message)),
@@ -43,6 +44,10 @@ impl LastWords {
             Activity::Used(statement) => return Some(statement),
             Activity::RateLimited(until) => {
                 (self.is_rate_limited, self.limited_until) = (true, until.or(self.limited_until));
+                return None;
+            }
+            Activity::Remember(line) => {
+                memory.keep(&line);
                 return None;
             }
             Activity::LoggedOut => {

@@ -40,7 +40,19 @@ pub(super) fn read(asker: &Visitor, message: &Message) -> Result<(Capability, St
         .desk
         .as_ref()
         .map(|desk| &desk.context.task.spec.checks);
+    let desk = asker.desk.as_ref();
     let value = match (capability, checks) {
+        (Capability::Agent, _)
+            if desk.is_some_and(|desk| desk.context.task.spec.team().is_some()) =>
+        {
+            return Err(Problem::refused("in a team, only a plan starts agents"));
+        }
+        (Capability::Package | Capability::Owns | Capability::Agent, _)
+            if desk
+                .is_some_and(|desk| desk.context.is_consultation() || !desk.role.can_write()) =>
+        {
+            return Err(Denial::forbidden(format!("your role has no use for {capability}")).into());
+        }
         (Capability::Host | Capability::Package | Capability::Budget, None) => {
             return Err(Problem::refused(format!(
                 "you run outside the sandbox, so the supervisor has no {capability} to give you"
@@ -113,7 +125,7 @@ impl Engine {
         let answer = match ruling {
             Ruling::Ask => return self.put_to_user(asker, request).await,
             Ruling::Deny => Err(Denial::forbidden(format!("the user's policy denies {capability} {value}; do without it, or finish as `blocked`")).into()),
-            Ruling::Allow => self.grant(&request, &asker.caller).await,
+            Ruling::Allow => self.grant(&request, asker.role(), &asker.caller).await,
         };
         self.reply(
             &request,
@@ -129,7 +141,11 @@ impl Engine {
 
     /// In dollars: that of the task that the user started, and of all the helpers under it.
     async fn family_budget(&self, mut top: TaskId) -> Result<f64, Problem> {
-        let run = self.task(top).await?.spec.run;
+        let spec = self.task(top).await?.spec;
+        let run = spec.run;
+        if spec.team().is_some() {
+            return Ok(self.task(run.first).await?.spec.limits.budget.usd.usd());
+        }
         let sum = move |tables: proctor_store::Tables<'_>| {
             let in_run = |id| {
                 tables
@@ -154,22 +170,13 @@ impl Engine {
     pub(super) async fn grant(
         &self,
         request: &Question,
+        asker_role: &str,
         caller: &Caller,
     ) -> Result<String, Problem> {
         let (capability, value) = request.wants.as_ref().expect("it is a request");
         let is_attempts = request.message.run.is_some();
         if *capability == Capability::Tool {
-            return call_tool(
-                value,
-                &request.arguments,
-                if is_attempts {
-                    proctor_agents::Role::IMPLEMENTER.name
-                } else {
-                    super::visitor::OUTSIDE_ROLE
-                },
-                caller,
-            )
-            .await;
+            return call_tool(value, &request.arguments, asker_role, caller).await;
         }
         let id = request
             .message
@@ -196,12 +203,24 @@ impl Engine {
                 ))
             }
             Capability::Budget => {
-                let mut budget = self.task(id).await?.spec.limits.budget;
+                let task = self.task(id).await?;
+                let payer = if task.is_subtask() {
+                    self.task(task.spec.run.first).await?
+                } else {
+                    task
+                };
+                let mut budget = payer.spec.limits.budget;
                 budget.usd.0 = budget.usd.0.saturating_add(dollars(value)?.0);
-                give(Grant::Budget(budget)).await?;
+                self.decide(
+                    Vec::from_iter(
+                        [payer.id, id].map(|id| (id, Command::Grant(Grant::Budget(budget)))),
+                    ),
+                    None,
+                )
+                .await?;
                 desks
                     .iter()
-                    .for_each(|desk| desk.purse().set_limit(limit(budget)));
+                    .for_each(|desk| desk.purse.set_limit(limit(budget)));
                 Ok(format!("granted: the task's budget is now {}", budget.usd))
             }
             Capability::Owns if is_attempts => give(Grant::Owns(value.clone()))
@@ -239,7 +258,7 @@ impl Engine {
         is_attempts: bool,
         caller: &Caller,
     ) -> Result<String, Problem> {
-        let (card, _) = self.overview(id).await?;
+        let card = self.overview(id).await?.card;
         if card.parent != Some(parent) || card.is_deleted {
             return Err(Denial::refused(format!("task {parent} has no subtask {id}")).into());
         }
@@ -273,7 +292,7 @@ impl Engine {
         let whole = limit(task.spec.limits.budget);
         let purse = self.site.board.desks_of(parent).first().map_or_else(
             || Purse::having_spent(amount(task.spend())),
-            |desk| desk.purse(),
+            |desk| desk.purse.clone(),
         );
         let share = purse.halve(whole);
         let spec = helper_spec(&task, &card, budget(share))?;
@@ -341,7 +360,7 @@ fn helper_spec(parent: &Task, card: &Card, budget: Budget) -> Result<Spec, Probl
 async fn call_tool(
     name: &str,
     arguments: &str,
-    role: &'static str,
+    role: &str,
     caller: &Caller,
 ) -> Result<String, Problem> {
     let (server, tool) = name.split_once('/').unwrap_or((name, ""));

@@ -1,8 +1,11 @@
 //! Creating, finding and changing cards.
 
 use jiff::Timestamp;
-use proctor_kernel::board::{Card, Change, Denial, Edit, Entry, Kind, Stages, State, Surroundings};
-use proctor_kernel::{Code, Reason, Task, TaskId};
+use proctor_agents::Tool;
+use proctor_kernel::board::{
+    Card, Change, Denial, Edit, Entry, Kind, MessageKind, Stages, State, Surroundings,
+};
+use proctor_kernel::{Code, Phase, Reason, Task, TaskId};
 use proctor_store::{Filter, Reading, Tables};
 
 use super::Visitor;
@@ -26,6 +29,16 @@ pub struct Details {
     pub comments: Vec<Entry>,
 }
 
+/// A task's card, and what the supervisor has done with it, if anything.
+#[derive(Debug, Clone)]
+pub struct Overview {
+    pub card: Card,
+    pub task: Option<Task>,
+    /// Those that a team has begun, under any of its plans.
+    pub subtasks: Vec<Task>,
+    pub risks: Vec<Entry>,
+}
+
 impl Engine {
     /// If the parent has an open subtask with this title, that one is returned.
     pub async fn create_card(
@@ -35,6 +48,7 @@ impl Engine {
         mut edit: Edit,
     ) -> Result<Card, Problem> {
         visitor.spend_quota()?;
+        visitor.needs(Tool::Tasks)?;
         let repository = visitor.repository()?.to_owned();
         let stages = self.stages(&repository, &visitor.caller.env).await?;
         edit.parent = edit
@@ -49,9 +63,26 @@ impl Engine {
             {
                 return Ok(twin);
             }
+            let is_planner = visitor.desk.as_ref().is_some_and(|desk| desk.is_planner());
+            for (id, _) in visitor
+                .task()
+                .filter(|_| is_planner)
+                .map_or(Ok(Vec::new()), |own| tables.children(own))?
+            {
+                if let Some(finished) = tables.card(id)?.filter(|card| {
+                    card.state == State::Done && Some(&card.title) == edit.title.as_ref()
+                }) {
+                    return Ok(finished);
+                }
+            }
             let blank = Card {
                 repository,
                 kind,
+                state: if is_planner {
+                    State::Proposed
+                } else {
+                    State::Open
+                },
                 stage: stages.first().into(),
                 is_gated: stages.has_gates(),
                 is_filed: true,
@@ -93,10 +124,8 @@ impl Engine {
         let read = move |tables: Tables<'_>| {
             let mut card = visitor.card(tables, id)?;
             // These quote messages to the supervisor.
-            let is_private = |reason: &&mut Reason| {
-                visitor.actor.is_agent()
-                    && [Code::Question, Code::CapabilityRequest].contains(&reason.code)
-            };
+            let is_private =
+                |reason: &&mut Reason| visitor.actor.is_agent() && reason.is_question();
             card.reasons
                 .iter_mut()
                 .filter(is_private)
@@ -121,17 +150,58 @@ impl Engine {
             .await?)
     }
 
-    /// A task's card, and what the supervisor has done with it, if anything.
-    pub async fn overview(&self, id: TaskId) -> Result<(Card, Option<Task>), Problem> {
-        let found = self
-            .site
-            .store
-            .read(move |tables| Ok((tables.card(id)?, tables.task(id)?)))
-            .await?;
-        let card = found.0.ok_or_else(|| {
+    pub async fn overview(&self, id: TaskId) -> Result<Overview, Problem> {
+        let read = move |tables: Tables<'_>| {
+            let Some(mut card) = tables.card(id)? else {
+                return Ok(None);
+            };
+            let (task, mut subtasks, mut risks) = (tables.task(id)?, Vec::new(), Vec::new());
+            if let Some(task) = &task {
+                if task.leads_team() {
+                    subtasks = tables
+                        .run(task.spec.run)?
+                        .into_iter()
+                        .filter(Task::is_subtask)
+                        .collect();
+                }
+                for id in subtasks
+                    .iter()
+                    .chain([task])
+                    .filter(|task| task.spec.crew.is_some())
+                    .map(|task| task.id)
+                {
+                    let messages = tables.entries(&Reading {
+                        task: Some(id),
+                        only_messages: true,
+                        limit: LIST_LIMIT,
+                        ..Reading::default()
+                    })?;
+                    risks.extend(
+                        messages
+                            .into_iter()
+                            .filter(|message| message.kind == MessageKind::Risk.to_string()),
+                    );
+                }
+                if task.phase == Phase::Queued && tables.hangs_on_a_question(task.spec.run)? {
+                    (card.state, card.reasons) = (
+                        State::Waiting,
+                        vec![Reason::new(
+                            Code::PrerequisiteWaiting,
+                            "a task that it waits for has a question for you",
+                        )],
+                    );
+                }
+            }
+            Ok(Some(Overview {
+                card,
+                task,
+                subtasks,
+                risks,
+            }))
+        };
+        self.site.store.read(read).await?.ok_or_else(|| {
             Problem::from(Denial::no_task(id)).hint("`proctor status --all` lists them")
-        })?;
-        Ok((card, found.1))
+        })
     }
 
     /// Returns once the task is in none of these states.
@@ -177,6 +247,7 @@ impl Engine {
         change: Change,
     ) -> Result<Card, Problem> {
         visitor.spend_quota()?;
+        visitor.needs(Tool::Tasks)?;
         let (stages, visitor) = (self.stages_of(visitor, id).await?, visitor.clone());
         let write = move |tables: Tables<'_>| {
             let card = visitor.card_to_write(tables, id)?;

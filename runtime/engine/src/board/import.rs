@@ -441,6 +441,7 @@ fn edit(card: &Card) -> Edit {
         owns: Some(card.owns),
         collaborators: Some(card.collaborators),
         source: card.source,
+        role: Some(card.role.unwrap_or_default()),
         stage: None,
         reason: None,
     }

@@ -26,6 +26,8 @@ pub struct Message {
     pub capability: String,
     pub value: String,
     pub arguments: String,
+    /// With any, it is also proposed as knowledge, which these files bear out.
+    pub cites: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -71,6 +73,9 @@ impl Engine {
         };
         self.check_recipient(visitor, to).await?;
         visitor.spend_quota()?;
+        if !message.cites.is_empty() {
+            self.propose(visitor, &message).await?;
+        }
 
         let entry = Entry {
             task,
@@ -178,7 +183,16 @@ impl Engine {
         task: Option<TaskId>,
         wait: Duration,
     ) -> Result<Vec<Entry>, Problem> {
-        let _waiting = visitor.desk.as_ref().and_then(|desk| desk.await_answer());
+        let _listening = visitor
+            .desk
+            .as_ref()
+            .filter(|_| !wait.is_zero())
+            .map(|desk| desk.reading.try_read());
+        let _waiting = visitor
+            .desk
+            .as_ref()
+            .filter(|_| !wait.is_zero())
+            .and_then(|desk| desk.await_answer());
         let (mut commits, deadline) = (
             self.site.store.commits(),
             tokio::time::Instant::now() + wait.min(WAIT_LIMIT),

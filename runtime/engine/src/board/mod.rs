@@ -8,6 +8,7 @@ mod claims;
 mod export;
 mod handover;
 mod import;
+mod knowledge;
 mod messages;
 mod presence;
 mod questions;
@@ -23,10 +24,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
-pub use cards::Details;
+pub use cards::{Details, Overview};
 pub use export::Dossier;
 pub(crate) use handover::Batch;
 pub use import::{Import, Imported};
+pub(crate) use knowledge::related_knowledge;
 pub use messages::{Message, Posted};
 use presence::Presence;
 use proctor_kernel::TaskId;
@@ -142,6 +144,12 @@ impl Board {
 }
 
 impl Engine {
+    /// Whether a message reaches each of the task's agents as they are.
+    pub(crate) fn is_listening(&self, task: TaskId) -> bool {
+        let desks = self.site.board.desks_of(task);
+        !desks.is_empty() && desks.iter().all(|desk| desk.is_listening())
+    }
+
     /// The first caller gets the attempts to serve.
     pub fn arrivals(&self) -> Option<mpsc::UnboundedReceiver<Arrival>> {
         lock(&self.site.board.lobby).take()

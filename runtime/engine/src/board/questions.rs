@@ -168,7 +168,15 @@ impl Engine {
             Verdict::Answer(text) if question.wants.is_none() => text,
             Verdict::Answer(why) | Verdict::Deny(Some(why)) => format!("denied: {why}"),
             Verdict::Deny(None) => "denied".into(),
-            Verdict::Grant => self.grant(&question, &user.caller).await?,
+            Verdict::Grant => {
+                self.grant(
+                    &question,
+                    task.as_ref()
+                        .map_or(super::visitor::OUTSIDE_ROLE, |task| &task.spec.role),
+                    &user.caller,
+                )
+                .await?
+            }
         };
         Denial::unless_within("the answer", answer.len(), BODY_LIMIT, "bytes")?;
         self.reply(&question, &answer).await?;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use proctor_agents::Tool;
 use proctor_kernel::board::{Card, Change, Denial, Kind, State};
 use proctor_kernel::{Evidence, Program, Run, Spec, TaskId, Worker};
 use proctor_sandbox::blocking;
@@ -85,6 +86,7 @@ impl Engine {
         let _busy = self.activity().begin();
         if let Some(desk) = &visitor.desk {
             self.claim(visitor, Some(id)).await?;
+            desk.needs(Tool::Verify)?;
             return desk.rehearse(&self.task(id).await?.spec).await;
         }
         let card = self.card(visitor, id).await?.card;
@@ -95,7 +97,9 @@ impl Engine {
         let Program::Submitted(commit) = &spec.workers[0].program else {
             unreachable!("it has just been submitted")
         };
-        session.rehearse(&spec, oid(&spec.base), oid(commit)).await
+        session
+            .rehearse(&spec, (oid(&spec.base), oid(commit)), false)
+            .await
     }
 
     async fn ground(&self, id: TaskId, pin: &Spec) -> Result<Ground, Problem> {
@@ -174,6 +178,8 @@ impl Engine {
         Ok((
             Spec {
                 workers: vec![worker],
+                crew: None,
+                role: proctor_kernel::IMPLEMENTER.into(),
                 base: object_id(&base),
                 ..spec
             },

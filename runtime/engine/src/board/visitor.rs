@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use proctor_agents::Role;
-use proctor_kernel::TaskId;
+use proctor_agents::Tool;
 use proctor_kernel::board::{Actor, Card, Denial, Stages};
+use proctor_kernel::{Money, TaskId};
 use proctor_sandbox::git::{Oid, Repo};
 use proctor_sandbox::{Environment, blocking};
 use proctor_store::{Reading, Tables};
@@ -78,12 +78,21 @@ impl Identity {
         }
     }
 
-    pub(super) fn role(&self) -> &'static str {
-        if self.desk.is_some() {
-            Role::IMPLEMENTER.name
-        } else {
-            OUTSIDE_ROLE
-        }
+    pub(super) fn role(&self) -> &str {
+        self.desk
+            .as_ref()
+            .map_or(OUTSIDE_ROLE, |desk| &desk.role.name)
+    }
+
+    pub(super) fn needs(&self, tool: Tool) -> Result<(), Denial> {
+        self.desk.as_ref().map_or(Ok(()), |desk| desk.needs(tool))
+    }
+
+    /// For an attempt: the dollars that it may still spend.
+    pub fn budget_left(&self) -> Option<f64> {
+        self.desk
+            .as_ref()
+            .map(|desk| Money(desk.meter.funds.nanodollars_left()).usd())
     }
 
     pub(super) fn run(&self) -> Option<TaskId> {

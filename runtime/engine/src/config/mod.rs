@@ -70,7 +70,9 @@ pub(crate) struct Config {
 #[serde(deny_unknown_fields)]
 pub(crate) struct NamedWorker {
     pub(crate) command: Option<String>,
-    /// `claude` or `codex`.
+    /// For the native agent: the tokens beyond which it compacts its conversation.
+    pub(crate) context: Option<NonZeroU64>,
+    /// `claude`, `codex` or `native`.
     pub(crate) agent: Option<String>,
     pub(crate) model: Option<String>,
     #[serde(default)]

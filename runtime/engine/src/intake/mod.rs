@@ -7,9 +7,12 @@ mod tasks_file;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::roles::Roles;
 pub(crate) use checks::{checks_at, globs};
 use proctor_kernel::board::Card;
-use proctor_kernel::{Checks, Integration, ObjectId, Program, Run, Spec, TaskId, Worker};
+use proctor_kernel::{
+    Checks, IMPLEMENTER, Integration, ObjectId, Program, Run, Spec, TaskId, Worker,
+};
 use proctor_sandbox::git::{Merge, Objects, Oid, Repo};
 pub use request::{BudgetRequest, Request};
 use tasks_file::Entry;
@@ -79,6 +82,9 @@ pub(crate) fn admit(
         .transpose()?;
     for (spec, entry) in specs.iter_mut().zip(entries) {
         spec.run = run;
+        if let Some(team) = spec.crew.as_mut().and_then(|crew| crew.team.as_mut()) {
+            team.branch = free_branch(&repo, run, "subtasks".as_ref())?;
+        }
         spec.after = entry.after.into_iter().map(|index| ids[index]).collect();
         spec.target = spec.target.take().or(shared.clone());
     }
@@ -134,6 +140,7 @@ fn entry(card: &Card, flags: &Request) -> Entry {
         request: Request {
             goal: card.goal(),
             owns: owns.clone(),
+            role: flags.role.clone().or(card.role.clone()),
             ..flags.clone()
         },
     }
@@ -207,6 +214,19 @@ fn specify(
         .jobs
         .or(user.jobs.map(|jobs| jobs.get().into()))
         .unwrap_or(DEFAULT_JOBS);
+    let roles_dir = request.roles.as_ref().map(|dir| caller.cwd.join(dir));
+    let roles = Roles::load(roles_dir.as_deref(), env, &mut files)?;
+    let handed_in = request
+        .commit
+        .as_deref()
+        .map(|commit| starting_commit(&repo, &mut repo.objects()?, Some(commit)))
+        .transpose()?;
+    let submitter = submitter.or(handed_in.map(|commit| Worker {
+        name: "commit".into(),
+        program: Program::Submitted(object_id(&commit)),
+        model: None,
+        subscription: false,
+    }));
     let mut specs = Vec::new();
     for Entry {
         name, request: own, ..
@@ -223,8 +243,23 @@ fn specify(
                     env,
                 )?,
             };
+            let role = roles
+                .get(own.role.as_deref().unwrap_or(IMPLEMENTER))?
+                .name
+                .clone();
+            let mut workers = submitter.clone().map_or_else(
+                || own.workers([&project, &user], env),
+                |agent| Ok(vec![agent]),
+            )?;
+            let crew = own.crew(&roles, &workers[0], &user, env)?;
+            if let Some(own) = crew.as_ref().and_then(|crew| crew.cast.get(&role)) {
+                workers = vec![own.clone()];
+            }
             Ok(Spec {
-                goal: own.goal.trim().to_owned(),
+                goal: own.whole_goal(),
+                role,
+                roles: roles_dir.clone(),
+                crew,
                 name: name.clone(),
                 run: Run {
                     first: TaskId(0),
@@ -238,10 +273,7 @@ fn specify(
                 checkout: repo.root().to_owned(),
                 base: object_id(&base),
                 uncommitted_on: saved.as_ref().map(|_| object_id(&start)),
-                workers: submitter.clone().map_or_else(
-                    || own.workers([&project, &user], env),
-                    |agent| Ok(vec![agent]),
-                )?,
+                workers,
                 checks: Checks {
                     must_pass: own.must_pass.clone(),
                     hidden: hidden.as_ref().map(object_id),

@@ -1,15 +1,18 @@
 //! A request as it comes, and how configuration and defaults fill it in.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use proctor_kernel::{Budget, Limits, Money, Program, TaskId, Worker};
+use proctor_agents::Occasion;
+use proctor_kernel::{Autonomy, Budget, Crew, Limits, Money, Program, TaskId, Team, Worker};
 use proctor_sandbox::Environment;
 use proctor_sandbox::git::Repo;
 
 use crate::config::{self, Config};
 use crate::payer::Payer;
-use crate::{Problem, worker};
+use crate::roles::Roles;
+use crate::{Problem, recon, worker};
 
 /// Goals and commands reach the worker as variables and arguments, which the kernel caps at 128 KiB.
 const TEXT_LIMIT: usize = 100 << 10;
@@ -40,6 +43,15 @@ pub struct Request {
     pub best_of: Option<u32>,
     pub timeout: Option<Duration>,
     pub budget: BudgetRequest,
+    pub team: bool,
+    pub review: bool,
+    pub autonomy: Option<Autonomy>,
+    pub role: Option<String>,
+    pub roles: Option<PathBuf>,
+    pub constraints: Vec<String>,
+    pub done_when: Vec<String>,
+    /// Work that is done already, to be judged in place of a worker's.
+    pub commit: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -83,6 +95,11 @@ impl Request {
             ),
             (self.base.is_some() && self.dirty, "--base and --dirty"),
             (
+                self.team && (self.file.is_some() || self.ready || self.tasks.len() > 1),
+                "--team and several tasks",
+            ),
+            (self.team && self.role.is_some(), "--team and --role"),
+            (
                 self.file.is_some() && !self.goal.is_empty(),
                 "a goal and --file",
             ),
@@ -94,6 +111,12 @@ impl Request {
         if let Some((_, flags)) = exclusive.into_iter().find(|(both, _)| *both) {
             return Err(Problem::invalid(format!("{flags} cannot be used together"))
                 .hint("keep one of them"));
+        }
+        if self.autonomy == Some(Autonomy::Readonly) && !self.team {
+            return Err(Problem::invalid(
+                "--autonomy readonly stops at a plan, which only a team makes",
+            )
+            .hint("add --team"));
         }
         match self.jobs {
             Some(0) => Err(Problem::invalid("--jobs cannot be 0").hint("choose 1 or more")),
@@ -107,6 +130,8 @@ impl Request {
             ("--command", &self.commands),
             ("--verify", self.verify.as_slice()),
             ("--must-pass", &self.must_pass),
+            ("--constraint", &self.constraints),
+            ("--done-when", &self.done_when),
         ];
         for (what, text) in texts
             .into_iter()
@@ -181,7 +206,6 @@ impl Request {
             );
         }
         for worker in &mut workers {
-            Payer::of(worker, configs[1], caller)?;
             // A file's model is meant for that file's worker.
             let is_for_it = |config: &&&Config| {
                 config
@@ -193,9 +217,73 @@ impl Request {
                 .iter()
                 .filter(is_for_it)
                 .find_map(|config| config.model.clone());
-            worker.model = self.model.clone().or(worker.model.take()).or(configured);
+            let model = self.model.clone().or(worker.model.take()).or(configured);
+            *worker = worker::with_model(worker.clone(), model, configs[1], caller);
+            Payer::of(worker, configs[1], caller)?;
         }
         Ok(workers)
+    }
+
+    /// With what else the user has said about it.
+    pub(super) fn whole_goal(&self) -> String {
+        let lists = [
+            ("Constraints", &self.constraints),
+            ("It is done when", &self.done_when),
+        ];
+        let lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
+        lists.fold(self.goal.trim().to_owned(), |goal, (heading, items)| {
+            format!("{goal}\n\n{heading}:\n- {}", items.join("\n- "))
+        })
+    }
+
+    /// `understudy` plays every role that names no worker of its own. The team's branch is left open.
+    pub(super) fn crew(
+        &self,
+        roles: &Roles,
+        understudy: &Worker,
+        user: &Config,
+        caller: &Environment,
+    ) -> Result<Option<Crew>, Problem> {
+        if !self.team && !self.review {
+            return Ok(None);
+        }
+        let mut cast = BTreeMap::new();
+        for role in roles.iter().filter(|role| {
+            (self.team || role.blocks) && (role.worker.is_some() || role.model.is_some())
+        }) {
+            let player = || {
+                let worker = role
+                    .worker
+                    .as_deref()
+                    .map_or(Ok(understudy.clone()), |name| {
+                        worker::choose(Some(name), user, caller)
+                    })?;
+                let worker = worker::with_model(worker, role.model.clone(), user, caller);
+                Payer::of(&worker, user, caller).map(|_| worker)
+            };
+            cast.insert(
+                role.name.clone(),
+                player().map_err(|problem| Problem {
+                    message: format!("the role {}: {problem}", role.name),
+                    ..problem
+                })?,
+            );
+        }
+        let advisers = roles
+            .called_on(Occasion::Failure)
+            .map(|role| role.name.clone())
+            .collect();
+        let team = self.team.then(|| Team {
+            autonomy: self.autonomy.unwrap_or_default(),
+            branch: String::new(),
+            advisers,
+        });
+        Ok(Some(Crew {
+            cast,
+            understudy: Some(understudy.clone()),
+            risk: recon::risk(&self.whole_goal(), &self.owns),
+            team,
+        }))
     }
 
     pub(super) fn limits(&self, configs: [&Config; 2]) -> Result<Limits, Problem> {

@@ -32,6 +32,8 @@ pub struct Card {
     pub collaborators: BTreeMap<String, Part>,
     /// Where it came from, outside Proctor.
     pub source: Option<String>,
+    /// The role that is to do it, if that is not the implementer.
+    pub role: Option<String>,
     pub stage: String,
     /// The stages that a human has let it into.
     pub approvals: Vec<String>,
@@ -72,6 +74,8 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    /// Part of a plan that has not been accepted.
+    Proposed,
     #[default]
     Open,
     Claimed,
@@ -229,7 +233,10 @@ impl Card {
         match (submitter, self.state) {
             _ if self.is_deleted => return Err(Denial::no_task(self.id)),
             (Some(worker), State::Claimed) if self.owner.as_ref() == Some(&worker.name) => {}
-            (None, State::Open | State::Failed | State::Blocked | State::Cancelled) => {
+            (
+                None,
+                State::Proposed | State::Open | State::Failed | State::Blocked | State::Cancelled,
+            ) => {
                 (self.owner, self.is_stalled, self.pin) = (None, false, None);
                 if self.stage == FIRST && !self.is_gated {
                     self.stage = WORK.into();
@@ -247,6 +254,16 @@ impl Card {
         self.owns.clone_from(&task.spec.owns);
         self.state = match &task.phase {
             Phase::Failed(_) | Phase::Blocked(_) if self.owner.is_some() => State::Claimed,
+            Phase::Queued if task.is_delegating() => State::Running,
+            Phase::Reported => {
+                (self.summary, self.stage) = (
+                    task.leader()
+                        .and_then(|attempt| attempt.claim.clone())
+                        .unwrap_or_default(),
+                    DONE.into(),
+                );
+                State::Done
+            }
             Phase::Queued => State::Queued,
             Phase::Running if task.question().is_none() => State::Running,
             Phase::Running | Phase::Waiting(_) => State::Waiting,

@@ -137,6 +137,12 @@ impl Card {
             }
             (Change::Restore, _) => card.is_deleted = false,
             _ if self.is_deleted => return Err(Denial::no_task(id)),
+            // The only attempt that can write on it is its planner.
+            (_, State::Proposed) if !actor.name().starts_with("attempt-") => {
+                return Err(Denial::refused(format!(
+                    "task {id} is part of a plan, which the user accepts whole or rejects with a note"
+                )));
+            }
             (Change::Edit(_, edit), _) => card.edit(*edit, actor, around)?,
             (Change::Claim { .. }, _) if self.is_claimed_by(actor) => {}
             (Change::Claim { lease, pin }, State::Open | State::Failed | State::Blocked) => {

@@ -27,6 +27,7 @@ pub struct Edit {
     pub owns: Option<Vec<String>>,
     pub collaborators: Option<BTreeMap<String, Part>>,
     pub source: Option<String>,
+    pub role: Option<String>,
     pub stage: Option<String>,
     /// Why it goes back to an earlier stage.
     pub reason: Option<String>,
@@ -62,6 +63,10 @@ impl Edit {
             ("`title`", self.title.iter().collect()),
             ("`source`", self.source.iter().collect()),
             ("`reason`", self.reason.iter().collect()),
+            (
+                "`role`",
+                self.role.iter().filter(|role| !role.is_empty()).collect(),
+            ),
         ];
         for (what, lines) in lists {
             Denial::unless_within(what, lines.len(), LIST_LIMIT, "items")?;
@@ -142,6 +147,11 @@ impl Card {
         set(&mut self.owns, edit.owns.map(trimmed));
         set(&mut self.collaborators, edit.collaborators);
         set(&mut self.source, edit.source.map(Some));
+        set(
+            &mut self.role,
+            edit.role
+                .map(|role| Some(role).filter(|role| !role.is_empty())),
+        );
 
         if before.source.is_some() && self.source != before.source {
             return Err(Denial::refused("a task's `source` never changes"));

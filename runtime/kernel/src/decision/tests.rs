@@ -57,6 +57,9 @@ fn spec(goal: &str) -> Spec {
             output: 0,
         },
         cold: false,
+        role: crate::IMPLEMENTER.into(),
+        roles: None,
+        crew: None,
     }
 }
 

@@ -138,3 +138,22 @@ CREATE TABLE known_failures (
     test       TEXT NOT NULL,
     PRIMARY KEY (repository, test)
 ) STRICT, WITHOUT ROWID;
+
+-- What agents have learned about a repository. `stamp` is the cited files' objects when it was last
+-- vouched for, and `next_stamp` those that the task `checker` is looking at.
+CREATE TABLE knowledge (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    repository TEXT NOT NULL,
+    standing   TEXT NOT NULL,
+    author     TEXT NOT NULL,
+    text       TEXT NOT NULL,
+    cites      TEXT NOT NULL,
+    stamp      TEXT NOT NULL DEFAULT '',
+    remark     TEXT NOT NULL DEFAULT '',
+    checker    INTEGER,
+    next_stamp TEXT
+) STRICT;
+CREATE INDEX checks ON knowledge (checker) WHERE checker IS NOT NULL;
+CREATE VIRTUAL TABLE knowledge_search USING fts5 (
+    words, content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
+);

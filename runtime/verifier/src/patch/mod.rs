@@ -1,5 +1,6 @@
 //! What can be told of a patch without running it.
 
+mod concerns;
 mod dependencies;
 mod python;
 mod roles;
@@ -7,6 +8,7 @@ pub(crate) mod rust;
 
 use std::collections::{HashMap, HashSet};
 
+pub use concerns::{Concerns, concerns, is_delicate, kind_of};
 use globset::{GlobBuilder, GlobSet};
 use proctor_kernel::{Checks, Code, Reason};
 use proctor_sandbox::git::{Change, Graft, Objects, Oid, Repo, Result};
@@ -55,7 +57,7 @@ impl Globs {
         Self::new(globs).expect("the globs are valid")
     }
 
-    fn matches(&self, path: &str) -> bool {
+    pub fn matches(&self, path: &str) -> bool {
         self.0.is_match(path)
     }
 }

@@ -200,7 +200,7 @@ pub(super) fn sensitive(path: &str) -> Option<&'static str> {
         && !["example", "sample", "template"]
             .iter()
             .any(|word| name.ends_with(word));
-    if path == "proctor.toml" {
+    if path == "proctor.toml" || path.starts_with(".proctor/roles/") {
         Some("Proctor's configuration")
     } else if CI.iter().any(|place| {
         path.strip_prefix(place)

@@ -1,0 +1,2 @@
+def page_count(items: int, per_page: int) -> int:
+    return items // per_page
