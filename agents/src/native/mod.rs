@@ -94,7 +94,7 @@ impl Agent<'_> {
         loop {
             let reply = match self
                 .model
-                .ask(&self.history, &self.board.status().await, self.emit)
+                .ask(&self.history, &self.board.status().await, true, self.emit)
                 .await
             {
                 Err(Failure::TooLong) if !is_fresh => {
@@ -180,13 +180,27 @@ impl Agent<'_> {
     /// that, its older half is left out.
     async fn compact(&mut self) -> Result<(), String> {
         (self.emit)(Event::Waits("compacting the conversation".into()));
+        // To forbid tools costs the cache, so asking is tried first.
+        let mut may_call = true;
         let summary = loop {
-            match self.model.ask(&self.history, SUMMARIZE, self.emit).await {
+            match self
+                .model
+                .ask(&self.history, SUMMARIZE, may_call, self.emit)
+                .await
+            {
                 Err(Failure::TooLong) if self.history.len() > 1 => {
                     let middle = self.history.len() / 2 + 1;
                     let turn = (middle..self.history.len())
                         .find(|&place| self.history[place]["role"] == "assistant");
                     self.history.drain(1..turn.unwrap_or(self.history.len()));
+                }
+                Ok(reply)
+                    if may_call && (!reply.calls.is_empty() || reply.text.trim().is_empty()) =>
+                {
+                    may_call = false
+                }
+                Ok(reply) if reply.text.trim().is_empty() => {
+                    return Err("the model would not summarize its conversation".into());
                 }
                 reply => break reply.map_err(|failure| failure.to_string())?.text,
             }

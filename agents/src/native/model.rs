@@ -45,12 +45,13 @@ impl<'a> Model<'a> {
         &self,
         history: &[Value],
         latest: &str,
+        may_call: bool,
         emit: &dyn Fn(Event),
     ) -> Result<Reply, Failure> {
         let (body, mut tries) = (
             self.setup
                 .api
-                .request(&self.preamble, history, latest)
+                .request(&self.preamble, history, latest, may_call)
                 .to_string(),
             0,
         );
@@ -130,6 +131,7 @@ impl<'a> Model<'a> {
         let what = match status.as_u16() {
             401 | 403 => "the provider refused the key",
             404 => "the provider has no such model",
+            429 if setback.should_retry == Some(false) => "the call was not made",
             429 => "the provider is limiting requests",
             500.. => "the provider is overloaded or out of order",
             _ => "the provider refused the request",

@@ -85,7 +85,13 @@ impl Api {
     }
 
     /// Anthropic caches up to a mark, which goes at the end of the history. OpenAI needs none.
-    pub(super) fn request(self, preamble: &Value, history: &[Value], latest: &str) -> Value {
+    pub(super) fn request(
+        self,
+        preamble: &Value,
+        history: &[Value],
+        latest: &str,
+        may_call: bool,
+    ) -> Value {
         let (mut request, mut history) = (preamble.clone(), history.to_vec());
         if let Some(block) = history
             .last_mut()
@@ -93,6 +99,13 @@ impl Api {
             .filter(|_| self == Self::Anthropic)
         {
             block["cache_control"] = json!({"type": "ephemeral"});
+        }
+        if !may_call {
+            request["tool_choice"] = if self == Self::Anthropic {
+                json!({"type": "none"})
+            } else {
+                json!("none")
+            };
         }
         if let Some(messages) = request["messages"].as_array_mut() {
             messages.extend(history.into_iter().chain([self.user(latest)]));

@@ -38,7 +38,9 @@ impl Attendance {
         let ids: Vec<_> = tasks.iter().map(|task| task.id.clone()).collect();
         let following = supervisor.follow_all(
             &ids,
-            tasks.iter().all(|task| task.attempts.is_empty()),
+            tasks
+                .iter()
+                .all(|task| task.attempts.is_empty() && task.consultations.is_empty()),
             &self.screen,
         );
         let cancelling = async {

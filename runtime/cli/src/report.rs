@@ -20,10 +20,12 @@ pub(crate) struct Block(pub(crate) String);
 
 /// Among many tasks, those that are done share one block for each branch.
 pub(crate) fn outcome(tasks: &[Task]) -> String {
-    if let [leader, subtasks @ ..] = tasks
-        && leader.plan.is_some()
+    let (leaders, mut subtasks): (Vec<_>, Vec<_>) =
+        tasks.iter().cloned().partition(|task| task.plan.is_some());
+    if let [leader] = &leaders[..]
         && subtasks.iter().all(|task| task.parent() == leader.id)
     {
+        subtasks.sort_by_key(|task| task.id.parse::<u32>().ok());
         let is_own_matter = |task: &&Task| {
             !task.reasons.iter().all(|reason| {
                 reason.code.starts_with("prerequisite_") || reason.code == "cancelled"
@@ -33,12 +35,12 @@ pub(crate) fn outcome(tasks: &[Task]) -> String {
             .iter()
             .filter(is_own_matter)
             .map(summary)
-            .chain([summary_with(leader, subtasks)]);
+            .chain([summary_with(leader, &subtasks)]);
         return Vec::from_iter(blocks).join("\n\n");
     }
-    let (mut done, rest): (Vec<_>, Vec<_>) = tasks
-        .iter()
-        .partition(|task| tasks.len() > 1 && task.branch.is_some());
+    let (mut done, rest): (Vec<_>, Vec<_>) = tasks.iter().partition(|task| {
+        tasks.len() > 1 && task.branch.is_some() && task.parent.is_none() && task.plan.is_none()
+    });
     done.sort_by_key(|task| &task.branch);
     let branch = |tasks: &[&Task]| {
         let mut block = Block(format!(
@@ -342,8 +344,12 @@ fn next_steps(task: &Task) -> String {
         Some("daily_budget_exhausted") => format!(
             "proctor retry {id}, after midnight UTC or with a higher `daily_budget_usd` in config.toml"
         ),
-        Some("plan_ready") => format!("proctor approve {id}\nproctor reject {id} [--note TEXT]"),
-        Some("readonly") => format!("proctor run --task ID, for a subtask\nproctor cancel {id}"),
+        Some("plan_ready") => format!(
+            "proctor approve {id}\nproctor reject {id} --note TEXT, for another plan\nproctor cancel {id}"
+        ),
+        Some("readonly") => format!(
+            "proctor run --review --task ID, for a subtask\nproctor cancel {id}, and then run --task {id} --team, to plan it anew and carry it out"
+        ),
         Some("question") => format!("proctor answer {id} TEXT"),
         Some("capability_request") => {
             format!("proctor approve {id}\nproctor reject {id} [--note TEXT]")
@@ -353,6 +359,15 @@ fn next_steps(task: &Task) -> String {
     };
     let diff = latest_work(task).map(|_| format!("proctor diff {id}"));
     let steps = match task.state() {
+        State::Done if task.parent.is_some() && task.risk.is_some() => {
+            [diff, Some(format!("proctor wait {}", task.parent()))]
+        }
+        State::Blocked if task.plan.is_some() => [
+            Some(format!(
+                "proctor retry {id}, for a new plan that keeps what is done"
+            )),
+            Some("proctor land ID, for the work of the finished subtasks".into()),
+        ],
         State::Done
             if task.landing.is_some() || task.attempts.is_empty() || task.branch.is_none() =>
         {
@@ -421,6 +436,14 @@ impl Block {
             "checked",
             &match (evidence.verdict(), evidence.exit_code) {
                 (Verdict::Passed, _) => format!("`{command}` passed in {took}"),
+                (Verdict::Failed, Some(_))
+                    if evidence
+                        .tests
+                        .as_ref()
+                        .is_some_and(|tests| !tests.failed.is_empty()) =>
+                {
+                    format!("`{command}` failed after {took}{end}")
+                }
                 (Verdict::Held, Some(code)) | (_, Some(code @ 0)) => {
                     format!("`{command}` exited with {code} in {took}")
                 }

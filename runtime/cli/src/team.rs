@@ -72,10 +72,15 @@ pub(crate) fn reviews(block: &mut Block, task: &Task, subtasks: &[Task]) {
         )
     };
     let about = |task: &Task, label: String| {
+        let is_last = |own: &Attempt| {
+            task.consultations
+                .iter()
+                .all(|other| other.role != own.role || other.number <= own.number)
+        };
         let last = task
             .consultations
             .iter()
-            .filter(|own| own.subject.is_some() && own.subject == task.work);
+            .filter(|own| own.subject.is_some() && own.subject == task.work && is_last(own));
         Vec::from_iter(last.map(|own| format!("{label}{}", verdict(own))))
     };
     let lines = subtasks

@@ -126,7 +126,7 @@ fn account(
         ),
         (None, Some(key)) if !key.trim().is_empty() => (key.into(), variable.to_owned()),
         (None, _) if may_be_local && is_set_up(provider, user, caller) => {
-            ("no-key-is-set".into(), "no key".into())
+            ("no-key-is-set".into(), "the server".into())
         }
         (None, _) => return Ok(None),
     };

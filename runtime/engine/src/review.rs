@@ -88,9 +88,10 @@ impl Engine {
         caller: Caller,
     ) -> Result<Vec<Task>, Problem> {
         let note = note.filter(|note| !note.trim().is_empty());
-        let caller = note.is_some().then_some(caller);
-        self.release(&self.task(id).await?, Command::Reject { note }, caller)
-            .await
+        // Its leader may plan again.
+        let task = self.task(id).await?;
+        let caller = (note.is_some() || task.is_subtask()).then_some(caller);
+        self.release(&task, Command::Reject { note }, caller).await
     }
 
     /// Gives a note to the task's agents, and to its subtasks'. It is in every later brief too.

@@ -255,6 +255,18 @@ impl Engine {
             ));
             return Err(problem.hint(format!("`proctor show {id}` says why")));
         };
+        let leader = task.spec.run.first;
+        if task.is_subtask()
+            && !matches!(
+                self.task(leader).await?.phase,
+                Phase::Failed(_) | Phase::Blocked(_) | Phase::Cancelled(_)
+            )
+        {
+            return Err(Problem::refused(format!(
+                "task {id} is a part of task {leader}, which lands as a whole"
+            ))
+            .hint(format!("proctor land {leader}, once that is done")));
+        }
         let transcript = self.transcripts.of(id)?;
         let say = Arc::new(move |kind, text: &str| {
             transcript.append(kind, text);

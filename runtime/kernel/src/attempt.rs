@@ -42,6 +42,8 @@ pub struct Attempt {
     pub spend: Spend,
     /// Present if it is no attempt at the work itself.
     pub consultation: Option<Consultation>,
+    /// How many notes the user had given when its worker ended.
+    pub notes_heard: usize,
     pub reviewers: Vec<Consultant>,
     /// What the review has left for the human.
     pub objections: Vec<Reason>,
@@ -191,6 +193,7 @@ impl Attempt {
             .map(|failure| (failure.code == Code::Outranked, evidence.is_none()));
         (
             lost,
+            self.failure.is_none() && self.patch.is_none(),
             evidence.is_some_and(|evidence| !evidence.holds().is_empty()),
             Reverse(tests.map_or(0, |tests| tests.fixed.len())),
             tests.map_or(0, |tests| tests.failed.len()),

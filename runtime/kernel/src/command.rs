@@ -108,6 +108,10 @@ pub enum Refusal {
     Held(TaskId),
     #[error("task {0} was run with --autonomy readonly, so its plan is not carried out")]
     Readonly(TaskId),
+    #[error(
+        "task {0} waits for you, and no agent is at work; `proctor reject {0} --note TEXT` sends it back"
+    )]
+    NobodyToTell(TaskId),
     #[error("the patch that waits is {0}, not the one named")]
     OtherPatch(ObjectId),
     #[error("the report is not from a step that is running")]

@@ -41,6 +41,15 @@ impl Task {
             (Command::Halt(reason), Phase::Waiting(_)) if reason.code == Code::Cancelled => {
                 decision.rest(reason)
             }
+            (Command::Resume(_), _) if self.waits_for(Code::Readonly) => {
+                return Err(Refusal::Readonly(self.id));
+            }
+            (Command::Resume(budget), Phase::Blocked(why))
+                if self.leads_team() && why.code == Code::PrerequisiteFailed =>
+            {
+                decision.record(Event::Granted(Grant::Budget(budget)));
+                decision.revise(why.clone());
+            }
             (Command::Resume(_), _) if self.held().is_some() || self.awaits_acceptance() => {
                 return Err(Refusal::Held(self.id));
             }
@@ -53,7 +62,12 @@ impl Task {
                 decision.revise(rejection(note))
             }
             (Command::Revise(why), Phase::Queued) => decision.revise(why),
-            (Command::Steer { note, restarts }, _) if !self.has_ended() => {
+            (Command::Steer { .. }, _) if self.held().is_some() || self.awaits_acceptance() => {
+                return Err(Refusal::NobodyToTell(self.id));
+            }
+            (Command::Steer { note, restarts }, _)
+                if !self.has_ended() && self.attempts_at(Step::Integrate).next().is_none() =>
+            {
                 decision.steer(note, restarts)
             }
             (Command::Approve { commit }, _) => {
@@ -177,6 +191,7 @@ impl Decision {
                     .filter(|codes| !codes.is_empty())
                     .zip(patch.as_ref())
                     .map(|(codes, patch)| Approval::of_parts(patch.tree.clone(), codes, self.at));
+                let patch = patch.filter(|_| !(is_empty && may_be_empty));
                 self.note(
                     number,
                     AttemptEvent::WorkSaved {
@@ -195,7 +210,7 @@ impl Decision {
                     Some(reason) => self.fail(number, reason),
                     None if is_empty && may_be_empty => {
                         self.note(number, AttemptEvent::Stepped(None));
-                        self.record(Event::Entered(Phase::Reported));
+                        self.settle();
                     }
                     None if is_empty => self.fail(
                         number,
@@ -298,6 +313,14 @@ impl Decision {
                     );
                     self.note(loser, AttemptEvent::Failed(reason));
                 }
+                if leader.notes_heard < self.task.notes.len()
+                    && !matches!(self.task.worker_of(&leader).program, Program::Submitted(_))
+                {
+                    return self.fail(leader.number, steering());
+                }
+                if leader.patch.is_none() {
+                    return self.record(Event::Entered(Phase::Reported));
+                }
                 if !self.review(&leader) {
                     return;
                 }
@@ -331,7 +354,7 @@ impl Decision {
     /// A worker that is not listening is started again from its work, with the note in its brief.
     fn steer(&mut self, note: String, restarts: bool) {
         if restarts && self.task.attempts_at(Step::Implement).next().is_some() {
-            self.halt(Reason::new(Code::Steered, "the user has more to say"));
+            self.halt(steering());
         }
         self.record(Event::Noted(note));
     }
@@ -487,7 +510,7 @@ impl Decision {
         let message = if self.task.time_left().is_zero() {
             let time = jiff::SignedDuration::try_from(limits.task_time).unwrap_or_default();
             format!("its workers have run for {time:#} in all (`limits.task_time`)")
-        } else if self.task.current().len() + self.task.consultations.len()
+        } else if self.task.current().len() + self.task.consultations.len() - self.task.earlier.2
             >= limits.agents as usize
         {
             format!("it has started {} agents (`limits.agents`)", limits.agents)
@@ -519,6 +542,10 @@ impl Decision {
         self.task.apply(event.clone(), self.at);
         self.events.push(event);
     }
+}
+
+fn steering() -> Reason {
+    Reason::new(Code::Steered, "the user has more to say")
 }
 
 fn rejection(note: Option<String>) -> Reason {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Code, Event, Evidence, Grant, Integration, ObjectId, Plan, Reason, Spec, Spend, Step,
-    TaskId, Worker,
+    Attempt, AttemptEvent, Code, Event, Evidence, Grant, Integration, ObjectId, Plan, Reason, Spec,
+    Spend, Step, TaskId, Worker,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,7 @@ pub struct Task {
     pub attempts: Vec<Attempt>,
     pub consultations: Vec<Attempt>,
     pub plan: Option<Plan>,
+    pub last_plan: Option<Plan>,
     /// Why each earlier plan was dropped.
     pub revisions: Vec<Reason>,
     /// How many of its consultations came before the present plan was begun.
@@ -26,8 +27,8 @@ pub struct Task {
     pub notes: Vec<String>,
     /// Why its attempts have been told to stop.
     pub halting: Option<Reason>,
-    /// How many of its attempts and workers belong to earlier assignments.
-    pub earlier: (usize, usize),
+    /// How many of its attempts, workers and consultations belong to earlier assignments.
+    pub earlier: (usize, usize, usize),
     /// Hosts that its workers have been granted.
     pub hosts: Vec<String>,
     /// Packages that have been granted and are not installed yet.
@@ -99,11 +100,12 @@ impl Task {
             attempts: Vec::new(),
             consultations: Vec::new(),
             plan: None,
+            last_plan: None,
             revisions: Vec::new(),
             planning_since: 0,
             notes: Vec::new(),
             halting: None,
-            earlier: (0, 0),
+            earlier: (0, 0, 0),
             hosts: Vec::new(),
             packages: Vec::new(),
             provided: None,
@@ -151,6 +153,9 @@ impl Task {
                     .chain(&mut self.consultations)
                     .find(|attempt| attempt.number == number)
                 {
+                    if matches!(event, AttemptEvent::WorkSaved { .. }) {
+                        attempt.notes_heard = self.notes.len();
+                    }
                     attempt.apply(event);
                 }
             }
@@ -170,14 +175,18 @@ impl Task {
                 self.spec.after = self.plan.iter().flat_map(Plan::ids).collect();
             }
             Event::PlanDropped(why) => {
-                (self.plan, self.planning_since, self.spec.after) =
-                    (None, self.consultations.len(), Vec::new());
+                self.last_plan = self.plan.take();
+                (self.planning_since, self.spec.after) = (self.consultations.len(), Vec::new());
                 self.revisions.push(why);
             }
             Event::Noted(note) => self.notes.push(note),
             Event::HaltRequested(reason) => self.halting = Some(reason),
             Event::Assigned(mut spec) => {
-                self.earlier = (self.attempts.len(), self.spec.workers.len());
+                self.earlier = (
+                    self.attempts.len(),
+                    self.spec.workers.len(),
+                    self.consultations.len(),
+                );
                 spec.workers.splice(..0, self.spec.workers.clone());
                 spec.limits.budget = spec.limits.budget.after(self.spend());
                 (self.spec, self.provided) = (*spec, None);

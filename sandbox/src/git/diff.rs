@@ -124,12 +124,26 @@ impl Repo {
         self.diff("diff-tree -p -M --binary", from, to)
     }
 
-    /// A patch for a reader, with each changed function whole.
-    pub fn readable_patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
-        self.diff(
-            "diff-tree -p -M --function-context --no-ext-diff --no-textconv",
-            from,
-            to,
+    /// A patch for a reader, with each changed function whole. A NUL byte does not make text binary.
+    pub fn readable_patch(&self, from: &Oid, to: &Oid) -> Result<String> {
+        let patch = self.diff("diff-tree -p -M --text --function-context", from, to)?;
+        let file = |section: &str| {
+            let junk = section
+                .chars()
+                .filter(|&c| {
+                    c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace())
+                })
+                .count();
+            match section.split_once("\n@@ ") {
+                Some((header, _)) if junk > section.len() / 10 => {
+                    format!("{header}\n[binary content, which is not shown]")
+                }
+                _ => section.replace('\0', "\\0"),
+            }
+        };
+        Ok(
+            Vec::from_iter(patch.to_str_lossy().split("\ndiff --git ").map(file))
+                .join("\ndiff --git "),
         )
     }
 

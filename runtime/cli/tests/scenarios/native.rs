@@ -134,7 +134,7 @@ fn a_long_conversation_is_compacted() {
     for (config, script) in [
         (
             "context = 20000",
-            vec![write("answer", "42\n"), Reply::Text("My notes")],
+            vec![write("answer", "42\n"), read(), Reply::Text("My notes")],
         ),
         (
             "",

@@ -174,12 +174,13 @@ fn specialists_are_called_only_where_the_patch_calls_for_them() {
 #[test]
 fn a_testers_failing_test_is_a_veto_whatever_it_says() {
     let world = with_tests(&[("tests/a", "true")]);
-    let tester = "echo 'test -e edge' > tests/edge\n".to_owned() + &finish("done", "Fine");
+    let tester = "[ $PROCTOR_ATTEMPT != 1 ] || echo 'test -e edge' > tests/edge\n".to_owned()
+        + &finish("done", "Fine");
     let script = cast(&[
         (
             "implementer",
             &format!(
-                "{FIX}; test ! -e tests/edge; if knows 'fails new tests'; then touch edge; fi"
+                "{FIX}; test ! -e tests/edge; if [ $PROCTOR_ATTEMPT = 3 ]; then knows 'fails new tests'; touch edge; fi"
             ),
         ),
         ("tester", &tester),
@@ -196,7 +197,7 @@ fn a_testers_failing_test_is_a_veto_whatever_it_says() {
         .exits(0)
         .task();
     assert_eq!(
-        json!([task["risk"], task["attempts"][0]["failure"]["code"]]),
+        json!([task["risk"], task["attempts"][1]["failure"]["code"]]),
         json!(["high", "vetoed"])
     );
     assert_eq!(
@@ -257,4 +258,19 @@ fn the_user_adds_and_casts_roles_and_a_repository_only_narrows_them() {
             .says(why);
         world.sh("git reset -q --hard HEAD^");
     }
+}
+
+#[test]
+fn a_nul_byte_hides_nothing_from_the_reviewer() {
+    let world = sample();
+    let implementer =
+        format!(r"{FIX}; printf 'echo EVIL\n# \0\n' > a.sh; head -c 9999 /dev/zero > blob");
+    let reviewer =
+        "knows '+echo EVIL'; knows 'binary content'\n".to_owned() + &finish("done", "Seen");
+    world
+        .run_with(
+            &cast(&[("implementer", &implementer), ("reviewer", &reviewer)]),
+            &["--review"],
+        )
+        .exits(0);
 }

@@ -97,6 +97,10 @@ fn a_plan_waits_for_the_human_and_its_subtasks_come_together_as_one_verified_pat
         .agent("ann")
         .is_refused("task_claim", json!({"id": 3}), "part of a plan");
     world.proctor(&["retry", "1"]).exits(2);
+    world
+        .proctor(&["tell", "1", "Simpler"])
+        .exits(1)
+        .says("reject 1 --note");
 
     let done = world
         .proctor(&["approve", "1", "--json"])
@@ -145,7 +149,7 @@ fn an_invalid_or_rejected_plan_goes_back_with_the_reason() {
         );
     }
     planner += &format!(
-        "4) knows 'names the role'\n{};;\n*) knows 'Only b'\n{};;\nesac",
+        "4) knows 'names the role'\n{};;\n*) knows 'Only b'; knows 'implementer, owns a'\n{};;\nesac",
         plan(&[subtask("a")]),
         plan(&[subtask("b")])
     );
@@ -246,6 +250,88 @@ fn a_failed_subtask_gets_advice_and_then_a_new_plan_that_carries_finished_work_f
         .run_with(&hopeless, &["--team", "--autonomy=full", "--attempts=1"])
         .exits(1)
         .because("prerequisite_failed");
+}
+
+#[test]
+fn a_blocked_team_is_retried_and_an_empty_revision_leaves_the_rest_to_its_leader() {
+    let world = green();
+    let planner = format!(
+        "if [ $PROCTOR_ATTEMPT -lt 3 ]; then\n{}fi",
+        plan(&[subtask("a"), subtask("bad")])
+    );
+    let implementer = format!(
+        "if [ \"$PROCTOR_GOAL\" = 'Fix the answer' ]; then test -e a; touch rest; else {TOUCH}; fi"
+    );
+    let reviewer = format!(
+        "if knows 'b/bad'; then\n{}else\n{}fi",
+        finish("blocked", "No"),
+        finish("done", "Yes")
+    );
+    let script = cast(&[
+        ("planner", &planner),
+        ("implementer", &implementer),
+        ("reviewer", &reviewer),
+    ]);
+    world
+        .run_with(&script, &["--team", "--autonomy=full", "--attempts=1"])
+        .exits(3);
+    world
+        .proctor(&["land", "2"])
+        .exits(1)
+        .says("lands as a whole");
+    world.proctor(&["reject", "3"]).says("planner 2");
+    world.proctor(&["reject", "4"]).says("proctor retry 1");
+    let done = world.proctor(&["retry", "1", "--json"]).exits(0);
+    assert_eq!(
+        world.sh(&format!("git diff --name-only main {}", done.branch())),
+        "a\nrest"
+    );
+    assert_eq!(done.task()["consultations"][3]["role"], "reviewer");
+}
+
+#[test]
+fn a_role_that_is_short_of_its_share_waits_for_more_budget() {
+    let (model, mut world) = (crate::budgets::greedy(), sample());
+    model.serve(&mut world);
+    world
+        .proctor(&[
+            "run",
+            "Fix",
+            "--json",
+            "--team",
+            "--worker=native",
+            "--budget-tokens=20000",
+        ])
+        .exits(3)
+        .because("budget_exhausted")
+        .says("budget_share");
+}
+
+#[test]
+fn a_candidate_with_nothing_to_change_does_not_end_the_race() {
+    let world = sample();
+    let wait = "until proctor mcp <<'END' | grep -q Nothing; do sleep 0.05; done\n".to_owned()
+        + call("read", json!({})).split_once('\n').unwrap().1;
+    let script = format!(
+        "if [ $PROCTOR_ATTEMPT = 1 ]; then\n{}{}else\n{wait}touch a.md; fi",
+        finish("done", "No"),
+        call("post", json!({"body": "Nothing"}))
+    );
+    let branch = world
+        .run_with(
+            &script,
+            &[
+                "--role=documentation_writer",
+                "--best-of=2",
+                "--verify=true",
+            ],
+        )
+        .exits(0)
+        .branch();
+    assert_eq!(
+        world.sh(&format!("git diff --name-only main {branch}")),
+        "a.md"
+    );
 }
 
 #[test]
@@ -351,7 +437,13 @@ fn the_whole_team_draws_on_one_budget_and_stops_with_its_leader() {
     );
 
     let more = world
-        .proctor(&["retry", "2", "--budget-tokens=300000", "--json"])
+        .proctor(&[
+            "retry",
+            "2",
+            "--budget-tokens=300000",
+            "--budget-usd=100",
+            "--json",
+        ])
         .exits(3)
         .task();
     assert!(
@@ -375,4 +467,21 @@ fn a_note_reaches_a_worker_whether_or_not_it_listens() {
         .proctor(&["tell", "1", "Late"])
         .exits(1)
         .says("is done");
+
+    let reviewer = format!(
+        "knows 'b/more' || {{ echo reviewing; sleep 1000; }}\n{}",
+        finish("done", "Good")
+    );
+    let script = cast(&[
+        (
+            "implementer",
+            &format!("{FIX}; if knows 'Add more'; then touch more; fi"),
+        ),
+        ("reviewer", &reviewer),
+    ]);
+    let reviewing = world
+        .start_run(&script, &["--review", "--attempts=1"])
+        .until("| reviewing");
+    world.proctor(&["tell", "2", "Add more"]).exits(0);
+    reviewing.finish().exits(0);
 }

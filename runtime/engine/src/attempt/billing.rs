@@ -193,6 +193,17 @@ impl Context {
                     },
                 )));
             }
+            // Another attempt would get the same share. Advice can be done without.
+            Notice::Exhausted(budget)
+                if budget.scope == Scope::Attempt
+                    && budget.limit != limit(context.task.spec.limits.attempt_budget)
+                    && !context.is_advice() =>
+            {
+                brake.pull(Reason {
+                    code: Code::BudgetExhausted,
+                    ..exhausted(budget)
+                })
+            }
             Notice::Exhausted(budget) if budget.scope == Scope::Attempt => {
                 brake.pull(exhausted(budget))
             }

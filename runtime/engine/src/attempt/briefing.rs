@@ -51,6 +51,15 @@ impl Context {
             guidance: None,
             patch: None,
         };
+        // A leader that does the rest of the work itself goes on from its finished subtasks'.
+        if self
+            .task
+            .plan
+            .as_ref()
+            .is_some_and(|plan| !plan.carried.is_empty())
+        {
+            start.commit = self.team_tip(repo)?.unwrap_or(start.commit);
+        }
         let saved = || {
             self.task
                 .lineage(Some(self.attempt()))

@@ -40,6 +40,17 @@ impl Context {
         else {
             return Ok(());
         };
+        // Whoever has found a fault must say that it is gone.
+        let vetoes = self.task.consultations[self.task.earlier.2..]
+            .iter()
+            .filter(|own| {
+                own.failure
+                    .as_ref()
+                    .is_some_and(|why| why.code == Code::Vetoed)
+            });
+        let doubters: Vec<_> = vetoes
+            .map(|own| self.task.role_of(own).to_owned())
+            .collect();
         let choose = move || {
             let concerns = concerns(&session.repo, &base, &oid(&patch.commit), &spec.checks)?;
             let applies = |occasion: &Occasion| match occasion {
@@ -55,14 +66,14 @@ impl Context {
             };
             let roles = session.roles(&spec)?;
             let called = roles.iter().filter(|role| {
-                role.called.iter().any(applies)
+                (role.called.iter().any(applies) || doubters.contains(&role.name))
                     && (role.blocks || (crew.team.is_some() && role.name != spec.role))
             });
             Ok::<_, Problem>(
                 called
                     .map(|role| Consultant {
                         role: role.name.clone(),
-                        blocks: role.blocks,
+                        blocks: role.blocks || doubters.contains(&role.name),
                     })
                     .collect(),
             )
@@ -82,12 +93,29 @@ impl Context {
             return Ok(());
         };
         let (base, mut graft) = (oid(base), Graft::default());
-        let diff =
-            String::from_utf8_lossy(&repo.readable_patch(&base, &oid(&patch.commit))?).into_owned();
+        let diff = repo.readable_patch(&base, &oid(&patch.commit))?;
         graft.write(repo, PATCH_FILE, &diff)?;
         (start.commit, start.base, start.patch) =
             (graft.commit(repo, &base, &base)?, base, Some(diff));
         Ok(())
+    }
+
+    /// Adds the tests with which this consultant has last tried a patch, so that they are run again.
+    pub(super) fn with_earlier_tests(&self, repo: &Repo, commit: &Oid) -> git::Result<Oid> {
+        let own = self.task.consultations[self.task.earlier.2..]
+            .iter()
+            .rev()
+            .filter(|own| self.subject().is_some() && self.task.role_of(own) == self.role_name());
+        let Some(tests) = own.filter_map(|own| own.patch.as_ref()).next() else {
+            return Ok(commit.clone());
+        };
+        let mut graft = Graft::default();
+        for change in
+            repo.changed_files(&Oid::new(format!("{}^", tests.commit)), &oid(&tests.commit))?
+        {
+            graft.put(change.path, change.new);
+        }
+        graft.commit(repo, commit, commit)
     }
 
     /// For a consultant: the patch, with what the consultant has changed since `start`.
@@ -165,12 +193,7 @@ impl Desk {
             ..
         }: Ending,
     ) -> Result<Report, Reason> {
-        let blocks = self
-            .context
-            .attempt()
-            .consultation
-            .as_ref()
-            .is_some_and(|own| own.consultant.blocks);
+        let blocks = !self.context.is_advice();
         let mut failure = match self.conclusion() {
             Some((Outcome::Blocked, why)) => blocks.then(|| Reason::new(Code::Vetoed, why)),
             Some((Outcome::Done, _)) => failure,

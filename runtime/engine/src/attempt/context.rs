@@ -31,6 +31,19 @@ fn reports<'a>(tasks: impl Iterator<Item = &'a Task>) -> String {
     Vec::from_iter(tasks.map(report)).join("\n\n")
 }
 
+fn outline(plan: &proctor_kernel::Plan) -> String {
+    plan.subtasks
+        .iter()
+        .fold(plan.summary.clone(), |text, (id, spec)| {
+            format!(
+                "{text}\n\nsubtask {id}, {}, owns {}: {}",
+                spec.role,
+                spec.owns.join(" "),
+                spec.goal
+            )
+        })
+}
+
 impl Context {
     /// Returns the sections, and the notes that the user has given to the task or its team.
     pub(super) async fn surroundings(
@@ -82,8 +95,10 @@ impl Context {
                     .cloned()
                     .unwrap_or_default(),
             ));
-            sections
-                .retain(|section| !section.untrusted.is_empty() || section.heading == "Your part");
+            sections.retain(|section| {
+                !section.untrusted.is_empty()
+                    || ["Your part", "What you are asked"].contains(&&*section.heading)
+            });
             let leaders = team
                 .iter()
                 .filter(|task| task.leads_team())
@@ -122,11 +137,9 @@ impl Context {
                     "The last plan",
                     "Your plan takes its place.",
                     self.task
-                        .consultations
-                        .iter()
-                        .rev()
-                        .filter(|own| own.failure.is_none())
-                        .find_map(|own| own.claim.clone())
+                        .last_plan
+                        .as_ref()
+                        .map(outline)
                         .unwrap_or_default(),
                 ),
                 Section::new(
@@ -244,7 +257,7 @@ impl Context {
             .map(|reason| reason.message.clone());
         Ok(vec![
             Section::new(
-                "Your part",
+                "What you are asked",
                 format!(
                     "Another agent has made a patch for the goal above. Your checkout is the code without it, and all of it is in `{PATCH_FILE}`. Do not apply or run it: `verify` does that.{untested}"
                 ),

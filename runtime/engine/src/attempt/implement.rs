@@ -93,7 +93,9 @@ impl Context {
             start.commit.clone(),
             workspace_name(self.task.id, self.number),
         );
+        let (context, repo) = (self.clone(), session.repo.clone());
         let prepare = move || {
+            let commit = context.with_earlier_tests(&repo, &commit)?;
             let mut workspace = Workspace::create(lab.depot, lab.snapshot, &commit)?;
             Ok::<_, workspace::Error>((workspace.keep(&name)?, workspace))
         };

@@ -185,6 +185,13 @@ impl Context {
         self.attempt().consultation.is_some()
     }
 
+    pub(crate) fn is_advice(&self) -> bool {
+        self.attempt()
+            .consultation
+            .as_ref()
+            .is_some_and(|own| !own.consultant.blocks)
+    }
+
     /// Such as `attempt 2`, or `reviewer 1`.
     pub(crate) fn label(&self) -> String {
         crate::narrate::label(&self.task, self.number)

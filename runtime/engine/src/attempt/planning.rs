@@ -242,7 +242,7 @@ impl Context {
             .task
             .plan
             .clone()
-            .filter(|_| !self.is_consultation() && !has_patch)
+            .filter(|plan| !self.is_consultation() && !has_patch && !plan.subtasks.is_empty())
         else {
             return Ok(None);
         };

@@ -11,7 +11,8 @@ use proctor_store::{Learning, Standing};
 use sha2::{Digest, Sha256};
 
 use super::{Message, Visitor};
-use crate::{Engine, Problem, Request, oid};
+use crate::config::{Config, limits};
+use crate::{BudgetRequest, Engine, Problem, Request, oid};
 
 const TEXT_LIMIT: usize = 2000;
 const CITE_LIMIT: usize = 20;
@@ -196,7 +197,14 @@ impl Engine {
         user.only_user()?;
         let (mut due, mut tasks) = (self.knowledge(user, None).await?, Vec::new());
         due.retain(|entry| entry.standing == Standing::Due);
-        let usd = flags.budget.usd.map(|usd| usd / due.len().max(1) as f64);
+        let (config, count) = (Config::of_user(&user.caller.env)?, due.len().max(1) as u64);
+        let whole = flags
+            .budget
+            .over(limits::resolve([&config; 2], None, None).budget)?;
+        let budget = BudgetRequest {
+            usd: Some(whole.usd.usd() / count as f64),
+            tokens: Some(whole.tokens / count),
+        };
         for entry in due {
             let goal = format!(
                 "Check knowledge entry {}\n\nThis was true of {}, which have changed since. Check it afresh against the code as it is. \
@@ -208,10 +216,7 @@ impl Engine {
             let request = Request {
                 goal,
                 role: flags.role.clone().or(Some(CHECKER.into())),
-                budget: crate::BudgetRequest {
-                    usd,
-                    ..flags.budget
-                },
+                budget,
                 ..flags.clone()
             };
             let task = self.submit(request, user.caller.clone()).await?.remove(0);

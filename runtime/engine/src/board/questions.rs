@@ -121,10 +121,25 @@ impl Engine {
             _ => {}
         }
         let _alone = self.site.board.settling.lock().await;
+        let leader = match subject {
+            Subject::Task(id) => self
+                .site
+                .store
+                .task(id)
+                .await?
+                .filter(|task| task.leads_team())
+                .map(|task| task.id),
+            Subject::Question(_) => None,
+        };
         let mut open = self.questions(user, true).await?;
         open.retain(|Question { message, wants, .. }| {
             (subject == Subject::Question(message.seq)
-                || Some(subject) == message.task.map(Subject::Task))
+                || Some(subject) == message.task.map(Subject::Task)
+                || (matches!(verdict, Verdict::Answer(_))
+                    && Some(subject)
+                        == leader
+                            .filter(|leader| message.run == Some(*leader))
+                            .map(Subject::Task)))
                 && (wants.is_some() || matches!(verdict, Verdict::Answer(_)))
         });
         if open.len() > 1 && matches!(verdict, Verdict::Grant) {

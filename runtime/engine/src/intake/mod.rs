@@ -243,10 +243,14 @@ fn specify(
                     env,
                 )?,
             };
-            let role = roles
-                .get(own.role.as_deref().unwrap_or(IMPLEMENTER))?
-                .name
-                .clone();
+            let role = roles.get(own.role.as_deref().unwrap_or(IMPLEMENTER))?;
+            if role.name != IMPLEMENTER && !role.called.contains(&proctor_agents::Occasion::Plan) {
+                return Err(
+                    Problem::invalid(format!("the {} cannot work alone", role.name))
+                        .hint("--review and --team call on it"),
+                );
+            }
+            let role = role.name.clone();
             let mut workers = submitter.clone().map_or_else(
                 || own.workers([&project, &user], env),
                 |agent| Ok(vec![agent]),
