@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use proctor_api::Client;
 use proctor_engine::Environment;
 use proctor_proto::v1;
@@ -191,6 +192,19 @@ impl Supervisor {
         // The supervisor may be stopping, and the tasks themselves are worth reporting.
         tasks.extend(subtasks.into_iter().flatten());
         tasks
+    }
+
+    pub(crate) async fn diff(mut self, id: &str, attempt: Option<u32>) -> Result<Vec<u8>> {
+        let pieces = self
+            .rpc
+            .diff(v1::DiffRequest {
+                caller: self.caller,
+                id: id.into(),
+                attempt,
+            })
+            .await?
+            .into_inner();
+        Ok(pieces.map_ok(|piece| piece.data).try_concat().await?)
     }
 
     pub(crate) async fn task(&mut self, id: &str) -> Result<v1::Task> {

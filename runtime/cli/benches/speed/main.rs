@@ -15,7 +15,8 @@ use proctor_sandbox::confine::{Exit, Launcher};
 use proctor_sandbox::git::Repo;
 use proctor_sandbox::host::{Access, Host};
 use proctor_sandbox::workspace::{Command, Depot, Project, Recipe, Workspace};
-use proctor_testkit::{SAMPLE, World};
+use proctor_testkit::{SAMPLE, World, call};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 const PROCTOR: &str = env!("CARGO_BIN_EXE_proctor");
@@ -70,6 +71,7 @@ fn main() {
         ("watch", board::watch),
         ("sandbox start", sandbox_start),
         ("many tasks", many_tasks),
+        ("team", team),
         ("verdict", verdict),
         ("500 files", || {
             compare(&many_files(500), EDIT_TEXT, "sh check.sh", 5)
@@ -190,6 +192,34 @@ fn many_tasks() {
         }
         report(&format!("{count} tasks"), times);
         println!("    integration runs: {}", integrations.join(", "));
+    }
+}
+
+/// A plan, and for each subtask an implementer and a reviewer.
+fn team() {
+    for count in [1, 8, 30] {
+        let subtask = |number| {
+            call(
+                "task_create",
+                json!({"title": format!("note-{number}"), "owns": [format!("note-{number}")]}),
+            )
+        };
+        let (plan, approve) = (
+            String::from_iter((0..count).map(subtask)),
+            call("task_finish", json!({})),
+        );
+        let script = format!(
+            "case $PROCTOR_ROLE in planner)\n{plan};;\nimplementer) date +%N > $PROCTOR_GOAL;;\n*)\n{approve};;\nesac"
+        );
+        let world = python_project(0.0);
+        let time = |_| {
+            let started = Instant::now();
+            world
+                .run_with(&script, &["--team", "--autonomy=full"])
+                .exits(0);
+            started.elapsed()
+        };
+        report(&format!("{count} subtasks"), (0..5).map(time).collect());
     }
 }
 

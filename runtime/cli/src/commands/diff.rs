@@ -2,8 +2,6 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use console::style;
-use futures_util::TryStreamExt;
-use proctor_proto::v1;
 
 use crate::client::Shell;
 use crate::failure::Result;
@@ -20,20 +18,7 @@ pub(crate) struct Diff {
 
 impl Diff {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
-        let mut supervisor = shell.connect().await?;
-        let request = v1::DiffRequest {
-            caller: supervisor.caller,
-            id: self.id,
-            attempt: self.attempt,
-        };
-        let patch = supervisor
-            .rpc
-            .diff(request)
-            .await?
-            .into_inner()
-            .map_ok(|piece| piece.data)
-            .try_concat()
-            .await?;
+        let patch = shell.connect().await?.diff(&self.id, self.attempt).await?;
         let text = || String::from_utf8_lossy(&patch);
         match format {
             Format::Json => terminal::print(serde_json::json!({"diff": text()}))?,

@@ -3,7 +3,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use futures_util::TryStreamExt;
 use proctor_proto::v1::{self, State, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -149,23 +148,11 @@ impl Eval {
             started.elapsed().as_secs_f64(),
             task.spend.unwrap_or_default(),
         );
-        let mut supervisor = case.shell.connect().await?;
-        let mut patch = Vec::new();
-        if task.work.is_some() {
-            let request = v1::DiffRequest {
-                caller: supervisor.caller.clone(),
-                id: task.id.clone(),
-                attempt: None,
-            };
-            patch = supervisor
-                .rpc
-                .diff(request)
-                .await?
-                .into_inner()
-                .map_ok(|piece| piece.data)
-                .try_concat()
-                .await?;
-        }
+        let patch = if task.work.is_some() {
+            case.shell.connect().await?.diff(&task.id, None).await?
+        } else {
+            Vec::new()
+        };
         replace(&case.patch, &patch)?;
         case.close(&task).await?;
         // A call cannot be paid for with less than a cent.

@@ -1,3 +1,5 @@
+mod team;
+
 use std::time::Duration;
 
 use proptest::prelude::*;
