@@ -31,10 +31,7 @@ impl Payer {
             .into_iter()
             .find(|(_, agent, _)| *agent == worker.program);
         if let Some((name, _, package)) = agent
-            && adapter
-                .program()
-                .and_then(|program| caller.which(program))
-                .is_none()
+            && !is_installed(worker, caller)
         {
             return Err(Problem::invalid(format!("{name} is not on PATH"))
                 .hint(format!("npm install -g {package}")));
@@ -80,6 +77,21 @@ impl Payer {
             Self::Subscription(login) => vec![login.id()],
         }
     }
+}
+
+fn is_installed(worker: &Worker, caller: &Environment) -> bool {
+    worker::adapter(&worker.program)
+        .and_then(|adapter| adapter.program())
+        .is_none_or(|program| caller.which(program).is_some())
+}
+
+/// Whether the user has said how to pay for this worker, however wrongly.
+pub(crate) fn is_meant(worker: &Worker, user: &Config, caller: &Environment) -> bool {
+    let has_key = |provider: Provider| {
+        let exported = caller.get(provider.key_variable());
+        handle(provider, user).is_some() || exported.is_some_and(|key| !key.trim().is_empty())
+    };
+    worker.subscription || (is_installed(worker, caller) && providers(worker).any(has_key))
 }
 
 /// Those whose keys the worker would use.

@@ -142,6 +142,8 @@ fn first_ready(user: &Config, caller: &Environment) -> Result<Worker, Problem> {
         let worker = choose(Some(name), user, caller)?;
         match Payer::of(&worker, user, caller) {
             Ok(_) => return Ok(worker),
+            // A slip in one account's setup is no reason to bill another.
+            Err(problem) if payer::is_meant(&worker, user, caller) => return Err(problem),
             Err(problem) => message += &format!("\n  {problem}"),
         }
     }

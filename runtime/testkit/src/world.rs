@@ -96,7 +96,13 @@ impl World {
         self.root.join(path)
     }
 
+    /// A key with no server of its own gets a dead one on loopback, so that no test calls a vendor.
     pub fn set(&mut self, variable: &str, value: impl ToString) {
+        if let Some(provider) = variable.strip_suffix("_API_KEY") {
+            self.env
+                .entry(format!("{provider}_BASE_URL"))
+                .or_insert_with(|| "http://127.0.0.1:1".into());
+        }
         self.env.insert(variable.into(), value.to_string());
     }
 

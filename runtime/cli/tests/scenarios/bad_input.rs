@@ -110,6 +110,30 @@ fn an_agent_needs_its_program_and_its_key() {
 }
 
 #[test]
+fn a_slip_in_one_accounts_setup_never_bills_another() {
+    for (config, cause) in [
+        (
+            "[providers.anthropic]\nbase_url = 'localhost:1'",
+            "not an http or https URL",
+        ),
+        (
+            "[providers.anthropic]\nkey = { env = 'MISSPELT' }",
+            "MISSPELT",
+        ),
+        ("[workers.claude]\nsubscription = true", "is not signed in"),
+    ] {
+        let mut world = sample();
+        for agent in ["claude", "codex"] {
+            world.write(format!("bin/{agent}"), "#!/bin/sh\necho 42 > answer");
+        }
+        world.set("ANTHROPIC_API_KEY", "a-key");
+        world.set("OPENAI_API_KEY", "a-key");
+        world.write("state/config.toml", config);
+        refused(&world, world.proctor(&["run", "Fix"]), cause);
+    }
+}
+
+#[test]
 fn without_user_namespaces_nothing_runs_unconfined() {
     let world = sample();
     let forbid = "echo 0 > /proc/sys/user/max_user_namespaces";
