@@ -48,13 +48,19 @@ impl Problem {
         Self::new(ProblemKind::Internal, message)
     }
 
+    /// Says where it lies.
+    pub(crate) fn within(self, place: &str) -> Self {
+        Self {
+            message: format!("{place}: {self}"),
+            ..self
+        }
+    }
+
     /// Says which task of a file it concerns.
     pub(crate) fn about(self, task: Option<&str>) -> Self {
-        Self {
-            message: task.map_or(self.message.clone(), |name| {
-                format!("task `{name}`: {}", self.message)
-            }),
-            ..self
+        match task {
+            Some(name) => self.within(&format!("task `{name}`")),
+            None => self,
         }
     }
 

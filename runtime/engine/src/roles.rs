@@ -113,10 +113,7 @@ impl Roles {
             }
             Ok(Role { writes, ..role })
         });
-        let role = checked.map_err(|problem| Problem {
-            message: format!("{file}: {problem}"),
-            ..problem
-        })?;
+        let role = checked.map_err(|problem| problem.within(file))?;
         self.roles.insert(role.name.clone(), role);
         Ok(())
     }

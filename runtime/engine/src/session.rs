@@ -133,6 +133,14 @@ impl Session {
             .clone()
     }
 
+    /// Saves reading them again.
+    pub(crate) fn keep_roles(&self, spec: &Spec, roles: Roles) {
+        self.roles
+            .lock()
+            .expect("nothing panics under this lock")
+            .insert(oid(&spec.base), roles.into());
+    }
+
     /// As they are at the user's commit, so that no attempt can write another's instructions. This can block.
     pub(crate) fn roles(&self, spec: &Spec) -> Result<Arc<Roles>, Problem> {
         let mut known = self.roles.lock().expect("nothing panics under this lock");

@@ -510,7 +510,7 @@ impl Decision {
         let message = if self.task.time_left().is_zero() {
             let time = jiff::SignedDuration::try_from(limits.task_time).unwrap_or_default();
             format!("its workers have run for {time:#} in all (`limits.task_time`)")
-        } else if self.task.current().len() + self.task.consultations.len() - self.task.earlier.2
+        } else if self.task.current().len() + self.task.current_consultations().len()
             >= limits.agents as usize
         {
             format!("it has started {} agents (`limits.agents`)", limits.agents)

@@ -228,6 +228,11 @@ impl Task {
         &self.attempts[self.earlier.0..]
     }
 
+    /// The consultations since it was last assigned.
+    pub fn current_consultations(&self) -> &[Attempt] {
+        &self.consultations[self.earlier.2..]
+    }
+
     /// The workers that it is assigned to now.
     pub fn workers(&self) -> &[Worker] {
         &self.spec.workers[self.earlier.1..]

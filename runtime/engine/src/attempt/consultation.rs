@@ -41,13 +41,11 @@ impl Context {
             return Ok(());
         };
         // Whoever has found a fault must say that it is gone.
-        let vetoes = self.task.consultations[self.task.earlier.2..]
-            .iter()
-            .filter(|own| {
-                own.failure
-                    .as_ref()
-                    .is_some_and(|why| why.code == Code::Vetoed)
-            });
+        let vetoes = self.task.current_consultations().iter().filter(|own| {
+            own.failure
+                .as_ref()
+                .is_some_and(|why| why.code == Code::Vetoed)
+        });
         let doubters: Vec<_> = vetoes
             .map(|own| self.task.role_of(own).to_owned())
             .collect();
@@ -102,7 +100,9 @@ impl Context {
 
     /// Adds the tests with which this consultant has last tried a patch, so that they are run again.
     pub(super) fn with_earlier_tests(&self, repo: &Repo, commit: &Oid) -> git::Result<Oid> {
-        let own = self.task.consultations[self.task.earlier.2..]
+        let own = self
+            .task
+            .current_consultations()
             .iter()
             .rev()
             .filter(|own| self.subject().is_some() && self.task.role_of(own) == self.role_name());

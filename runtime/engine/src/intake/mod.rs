@@ -7,7 +7,6 @@ mod tasks_file;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::roles::Roles;
 pub(crate) use checks::{checks_at, globs};
 use proctor_kernel::board::Card;
 use proctor_kernel::{
@@ -19,6 +18,7 @@ use tasks_file::Entry;
 
 use crate::board::Batch;
 use crate::config::Config;
+use crate::roles::Roles;
 use crate::session::Session;
 use crate::site::Site;
 use crate::{Caller, Problem, object_id, oid};
@@ -57,7 +57,7 @@ pub(crate) fn admit(
             })
             .collect(),
     };
-    let (mut specs, repo, user) = specify(site, &request, &entries, &needs, None, caller)?;
+    let (mut specs, repo, user, roles) = specify(site, &request, &entries, &needs, None, caller)?;
 
     // Nothing is wrong with the request, so it can have its numbers.
     let ids = if ids.is_empty() {
@@ -89,6 +89,7 @@ pub(crate) fn admit(
         spec.target = spec.target.take().or(shared.clone());
     }
     let session = Session::new(site, repo, user, &caller.env, specs.iter());
+    session.keep_roles(&specs[0], roles);
     Ok((ids.into_iter().zip(specs).collect(), session))
 }
 
@@ -119,7 +120,7 @@ pub(crate) fn pin(
         Some(agent),
         caller,
     );
-    let (mut specs, repo, _) =
+    let (mut specs, repo, ..) =
         pinned.map_err(|problem| problem.about(Some(&card.id.to_string())))?;
     Ok(Spec {
         goal: String::new(),
@@ -153,7 +154,7 @@ fn specify(
     needs: &Needs,
     submitter: Option<Worker>,
     caller: &Caller,
-) -> Result<(Vec<Spec>, Repo, Config), Problem> {
+) -> Result<(Vec<Spec>, Repo, Config, Roles), Problem> {
     let env = &caller.env;
     for Entry { name, request, .. } in entries {
         request
@@ -267,7 +268,6 @@ fn specify(
                 name: name.clone(),
                 run: Run {
                     first: TaskId(0),
-
                     jobs,
                 },
                 after: Vec::new(),
@@ -291,7 +291,7 @@ fn specify(
     }
     drop(files);
 
-    Ok((specs, repo, user))
+    Ok((specs, repo, user, roles))
 }
 
 /// `base`, with the work of the earlier tasks merged into it where it is not there yet.

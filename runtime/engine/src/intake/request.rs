@@ -263,10 +263,7 @@ impl Request {
             };
             cast.insert(
                 role.name.clone(),
-                player().map_err(|problem| Problem {
-                    message: format!("the role {}: {problem}", role.name),
-                    ..problem
-                })?,
+                player().map_err(|problem| problem.within(&format!("the role {}", role.name)))?,
             );
         }
         let advisers = roles
