@@ -44,7 +44,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .boxed(".proctor.v1.FollowResponse.update.task")
         .boxed(".proctor.v1.LandResponse.update.landed")
-        .skip_debug([".proctor.v1.Caller", ".proctor.v1.CreateTokenResponse"])
+        .skip_debug([
+            ".proctor.v1.Caller",
+            ".proctor.v1.CreateLinkResponse",
+            ".proctor.v1.CreateTokenResponse",
+        ])
         .compile_fds(descriptors)?;
     Ok(())
 }

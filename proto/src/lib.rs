@@ -3,22 +3,23 @@
 pub mod v1 {
     tonic::include_proto!("proctor.v1");
 
-    impl std::fmt::Debug for CreateTokenResponse {
-        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.debug_struct("CreateTokenResponse")
-                .field("name", &self.name)
-                .finish_non_exhaustive()
-        }
+    /// Shows one field, since the others hold keys or secrets.
+    macro_rules! debug_only {
+        ($($message:ident.$field:ident),*) => {$(
+            impl std::fmt::Debug for $message {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    f.debug_struct(stringify!($message))
+                        .field(stringify!($field), &self.$field)
+                        .finish_non_exhaustive()
+                }
+            }
+        )*};
     }
-
-    /// A caller's environment holds keys.
-    impl std::fmt::Debug for Caller {
-        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.debug_struct("Caller")
-                .field("cwd", &self.cwd)
-                .finish_non_exhaustive()
-        }
-    }
+    debug_only!(
+        Caller.cwd,
+        CreateLinkResponse.origin,
+        CreateTokenResponse.name
+    );
 }
 
 /// The metadata key under which an error says what to do about it.

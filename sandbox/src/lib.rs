@@ -17,9 +17,13 @@ pub mod workspace;
 pub use environment::Environment;
 pub use redact::Redactor;
 
-/// Runs file or git work off the async threads, inside the caller's span.
+/// Runs file or git work off the async threads, inside the caller's span and trace.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let span = tracing::Span::current();
+    let (span, trace) = (tracing::Span::current(), opentelemetry::Context::current());
+    let work = move || {
+        let _attached = trace.attach();
+        work()
+    };
     match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
         Ok(value) => value,
         Err(error) => std::panic::resume_unwind(error.into_panic()),

@@ -40,6 +40,7 @@ pub(crate) fn command(
         guidance,
         depth,
         token,
+        traceparent,
         ..
     }: Assignment<'_>,
 ) -> Command {
@@ -73,9 +74,15 @@ pub(crate) fn command(
         ("ENABLE_CLAUDEAI_MCP_SERVERS", 0),
         ("CLAUDE_CODE_MAX_SUBAGENT_SPAWN_DEPTH", depth - 1),
     ];
+    let tracing = [
+        ("CLAUDE_CODE_ENABLE_TELEMETRY", 1),
+        ("CLAUDE_CODE_ENHANCED_TELEMETRY_BETA", 1),
+    ];
     let env = env
+        .into_iter()
+        .chain(tracing.into_iter().filter(|_| traceparent.is_some()))
         .map(|(name, value)| (name.into(), value.to_string()))
-        .into();
+        .collect();
     Command {
         argv,
         env,

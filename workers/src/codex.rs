@@ -47,6 +47,7 @@ pub(crate) fn command(
         guidance,
         depth,
         has_login,
+        traceparent,
         ..
     }: Assignment<'_>,
 ) -> Command {
@@ -59,6 +60,12 @@ pub(crate) fn command(
         "features.multi_agent=false".into()
     });
     settings.push(format!("mcp_servers.proctor={{url='{}', bearer_token_env_var='{}', required=true, tool_timeout_sec={}}}", crate::bridge_url(), crate::BRIDGE_TOKEN, crate::TOOL_SECONDS));
+    if traceparent.is_some() {
+        let endpoint = crate::gateway::traces_url();
+        settings.push(format!(
+            "otel.trace_exporter={{otlp-http={{endpoint='{endpoint}', protocol='binary'}}}}"
+        ));
+    }
     if !has_login {
         settings.extend(THROUGH_GATEWAY.iter().map(ToString::to_string));
         settings.push(quoted(
@@ -96,7 +103,10 @@ pub(crate) fn read(event: &Value) -> Vec<Activity> {
             let paths: Vec<_> = items(&item["changes"])
                 .map(|change| text(&change["path"]))
                 .collect();
-            Activity::ToolCall(format!("edit {}", paths.join(" ")))
+            return vec![
+                Activity::ToolCall(format!("edit {}", paths.join(" "))),
+                Activity::ToolResult(text(&item["status"])),
+            ];
         }
         (Some("item.completed"), Some("agent_message")) => Activity::Message(text(&item["text"])),
         (Some("item.completed"), Some("error")) => Activity::Output(text(&item["message"])),

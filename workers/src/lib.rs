@@ -54,6 +54,8 @@ pub struct Assignment<'a> {
     pub token: &'a str,
     /// What an attempt that was cut off has had [remembered](Activity::Remember).
     pub memory: &'a str,
+    /// If it is traced, the W3C context that its own spans go under.
+    pub traceparent: Option<&'a str>,
 }
 
 /// Something that a worker reported. None of it is trusted.
@@ -134,6 +136,20 @@ impl Adapter {
             ("PROCTOR_ROLE".into(), brief.role.clone()),
             ("PROCTOR_ATTEMPT".into(), brief.attempt.to_string()),
         ]);
+        if let Some(traceparent) = assignment.traceparent {
+            command.env.extend([
+                ("TRACEPARENT".into(), traceparent.into()),
+                ("OTEL_TRACES_EXPORTER".into(), "otlp".into()),
+                (
+                    "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL".into(),
+                    "http/protobuf".into(),
+                ),
+                (
+                    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT".into(),
+                    gateway::traces_url(),
+                ),
+            ]);
+        }
         command
     }
 

@@ -1,4 +1,4 @@
-//! Who gets in over TCP: a known token, under one of our names, and no other site's page.
+//! Who gets in over TCP: a known token or cookie, under one of our names, and no other site's page.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,24 +6,29 @@ use std::sync::Arc;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, AUTHORIZATION, HOST, ORIGIN, REFRESH, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::{BodyStream, StreamBody};
 use proctor_engine::Engine;
+use proctor_store::Rights;
 use tonic::Status;
 
 use crate::convert::status;
+use crate::sign_in::{ASSETS, Door, SESSION, SIGN_IN};
 use crate::{grpc, mcp};
 
 pub(crate) const HEALTH: &str = "/healthz";
+pub(crate) const READINESS: &str = "/readyz";
+pub(crate) const METRICS: &str = "/metrics";
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/Check";
 
 #[derive(Debug)]
 pub(crate) struct Guard {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) door: Arc<Door>,
     /// The names beside those of loopback. With TLS there is no list, since the certificate is one.
     pub(crate) hosts: Option<Vec<String>>,
 }
@@ -55,9 +60,15 @@ pub(crate) async fn admit(
     next: Next,
 ) -> Response {
     let is_grpc = grpc::is_grpc(request.headers());
+    let is_page = request
+        .headers()
+        .get(ACCEPT)
+        .is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"));
     guard.admit(request, next).await.unwrap_or_else(|status| {
         if is_grpc {
             status.into_http()
+        } else if is_page && status.code() == tonic::Code::Unauthenticated {
+            ([(REFRESH, format!("0; url={SIGN_IN}"))], refusal(&status)).into_response()
         } else {
             refusal(&status)
         }
@@ -77,26 +88,41 @@ pub(crate) fn refusal(status: &Status) -> Response {
 impl Guard {
     async fn admit(&self, mut request: Request, next: Next) -> Result<Response, Status> {
         let path = request.uri().path().to_owned();
-        if [HEALTH, GRPC_HEALTH].contains(&&*path) {
+        if [HEALTH, READINESS, GRPC_HEALTH].contains(&&*path) {
             return Ok(next.run(request).await);
         }
         self.check_site(&request)?;
+        if [SIGN_IN, SESSION].contains(&&*path) || path.starts_with(ASSETS) {
+            return Ok(next.run(request).await);
+        }
         let unknown = || {
             Status::unauthenticated(
                 "send `authorization: Bearer TOKEN`, with a token from `proctor token` that has not been revoked",
             )
         };
-        let secret = bearer(request.headers()).ok_or_else(unknown)?.to_owned();
-        let (token, revoked) = self
-            .engine
-            .authenticate(&secret)
-            .await
-            .map_err(status)?
-            .ok_or_else(unknown)?;
-        if token.checkout.is_some() && path != mcp::PATH {
-            return Err(Status::permission_denied(
-                "an agent's token opens /mcp and nothing else",
-            ));
+        let known = match bearer(request.headers()) {
+            Some(secret) => self
+                .engine
+                .authenticate(secret)
+                .await
+                .map_err(status)?
+                .filter(|(token, _)| !matches!(token.rights, Rights::Link | Rights::Browser)),
+            None => self
+                .door
+                .recognize(request.method(), request.headers())
+                .await
+                .map_err(status)?,
+        };
+        let (token, revoked) = known.ok_or_else(unknown)?;
+        let only = match token.rights {
+            Rights::Agent => Some(mcp::PATH),
+            Rights::Metrics => Some(METRICS),
+            _ => None,
+        };
+        if let Some(only) = only.filter(|only| *only != path) {
+            return Err(Status::permission_denied(format!(
+                "that token opens {only} and nothing else"
+            )));
         }
         request.extensions_mut().insert(token);
         // A call that revokes its own token is still answered.

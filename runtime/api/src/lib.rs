@@ -7,10 +7,11 @@ mod guard;
 pub mod mcp;
 mod port;
 mod server;
+mod sign_in;
 mod socket;
 
 pub use convert::without_blanks;
 pub use guard::is_loopback;
 pub use port::Port;
-pub use server::{Listeners, serve};
+pub use server::{Hosting, Listeners, serve};
 pub use socket::{Client, Socket};

@@ -9,6 +9,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::TcpListener;
+use tokio::sync::{OnceCell, mpsc};
 
 #[derive(Debug)]
 pub struct Port {
@@ -16,7 +17,7 @@ pub struct Port {
     pub(crate) tls: Option<Arc<ServerConfig>>,
     /// The names that a proxy in front of it passes on.
     pub(crate) hosts: Vec<String>,
-    url: String,
+    pub(crate) url: String,
 }
 
 impl Port {
@@ -78,4 +79,33 @@ fn tls_config(chain: &Path, key: &Path) -> Result<Arc<ServerConfig>, http::Error
         .with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(config.into())
+}
+
+/// The supervisor's one port, which is opened for a browser if it was started without.
+#[derive(Debug)]
+pub(crate) struct OnDemand {
+    url: OnceCell<String>,
+    opened: mpsc::UnboundedSender<Port>,
+}
+
+impl OnDemand {
+    /// The receiver gets the port to serve.
+    pub(crate) fn new(given: Option<Port>) -> (Self, mpsc::UnboundedReceiver<Port>) {
+        let (opened, ports) = mpsc::unbounded_channel();
+        let url = OnceCell::new_with(given.as_ref().map(|port| port.url.clone()));
+        given.into_iter().for_each(|port| drop(opened.send(port)));
+        (Self { url, opened }, ports)
+    }
+
+    pub(crate) async fn url(&self) -> Result<&String, Problem> {
+        let open = async || {
+            let port = Port::open("127.0.0.1:0", None, Vec::new()).await?;
+            let url = port.url.clone();
+            self.opened
+                .send(port)
+                .map(|()| url)
+                .map_err(Problem::internal)
+        };
+        self.url.get_or_try_init(open).await
+    }
 }

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::from_fn_with_state;
-use axum::routing::{any, get};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get, post};
+use http::StatusCode;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
@@ -19,7 +22,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::guard::{self, Guard};
-use crate::{Port, grpc, mcp};
+use crate::port::OnDemand;
+use crate::sign_in::{self, Door};
+use crate::{Port, convert, grpc, mcp};
 
 /// For a TLS handshake, and for a request's head.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -33,6 +38,17 @@ pub struct Listeners {
     pub port: Option<Port>,
 }
 
+/// What the program around the server decides.
+#[derive(Debug)]
+pub struct Hosting {
+    /// The dashboard, which the port serves behind its guard.
+    pub pages: Router,
+    /// Whether it was started by a client, and may make room for another.
+    pub is_background: bool,
+    /// A client's request to stop cancels it.
+    pub stop: CancellationToken,
+}
+
 /// The connections that are open, and what asks them to end.
 #[derive(Clone, Default)]
 struct Connections {
@@ -40,18 +56,30 @@ struct Connections {
     closing: CancellationToken,
 }
 
-/// Serves until `close` completes and the calls under way have ended. A client's request to stop
-/// cancels `stop`.
+/// Serves until `close` completes and the calls under way have ended.
 pub async fn serve(
     engine: Arc<Engine>,
     listeners: Listeners,
-    stop: CancellationToken,
+    Hosting {
+        pages,
+        is_background,
+        stop,
+    }: Hosting,
     close: impl Future<Output = ()>,
 ) {
     let connections = Connections::default();
-    let router = grpc::router(engine.clone(), stop)
+    let (on_demand, mut ports) = OnDemand::new(listeners.port);
+    let service = grpc::Service {
+        engine: engine.clone(),
+        stop,
+        port: on_demand.into(),
+        is_background,
+    };
+    let router = grpc::router(service)
         .await
-        .route(guard::HEALTH, get(async || "ok\n"));
+        .route(guard::HEALTH, get(async || "ok\n"))
+        .route(guard::READINESS, get(readiness).with_state(engine.clone()))
+        .route(guard::METRICS, get(metrics).with_state(engine.clone()));
     let control = async {
         loop {
             let (stream, _) = next(|| listeners.control.accept()).await;
@@ -79,16 +107,28 @@ pub async fn serve(
             listener,
             tls,
             hosts,
-            ..
-        }) = listeners.port
+            url,
+        }) = ports.recv().await
         {
+            let door = Arc::new(Door {
+                engine: engine.clone(),
+                url,
+            });
             let guard = Guard {
+                door: door.clone(),
                 engine: engine.clone(),
                 hosts: tls.is_none().then_some(hosts),
             };
             let router = router
                 .clone()
                 .route(mcp::PATH, any(mcp::for_token).with_state(engine.clone()))
+                .route(
+                    sign_in::SESSION,
+                    post(sign_in::open_session)
+                        .with_state(door)
+                        .layer(DefaultBodyLimit::max(1 << 10)),
+                )
+                .merge(pages)
                 .layer(from_fn_with_state(Arc::new(guard), guard::admit));
             connections
                 .clone()
@@ -129,6 +169,27 @@ pub async fn serve(
     connections.closing.cancel();
     connections.open.close();
     connections.open.wait().await;
+}
+
+async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
+    match engine.unreadiness() {
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+async fn metrics(State(engine): State<Arc<Engine>>) -> Response {
+    match engine.metrics().await {
+        Ok(text) => (
+            [(
+                http::header::CONTENT_TYPE,
+                "text/plain; version=0.0.4; charset=utf-8",
+            )],
+            text,
+        )
+            .into_response(),
+        Err(problem) => guard::refusal(&convert::status(problem)),
+    }
 }
 
 /// A failure, such as a lack of descriptors, is waited out.

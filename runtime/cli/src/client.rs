@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use proctor_api::Client;
-use proctor_engine::Environment;
+use proctor_engine::{Environment, Telemetry};
 use proctor_proto::v1;
 use proctor_proto::v1::board_service_client::BoardServiceClient;
 use proctor_proto::v1::knowledge_service_client::KnowledgeServiceClient;
@@ -24,8 +24,10 @@ use crate::state_dir::StateDir;
 /// How long another supervisor may take to start, or to get out of the way.
 const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const POLL: Duration = Duration::from_millis(5);
-/// All that a supervisor inherits. Keys come with each request, and are not in its environment.
-const INHERITED: [&str; 6] = [
+/// All that a supervisor inherits, with `OTEL_*`. Keys come with each request, and are not in its environment.
+const INHERITED: [&str; 8] = [
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
     "XDG_STATE_HOME",
     "PATH",
     "HOME",
@@ -50,6 +52,8 @@ pub(crate) struct Supervisor {
     pub(crate) caller: Option<v1::Caller>,
     /// Whether to go on following a task while a person's own agent has it.
     pub(crate) outlasts_claims: bool,
+    /// Whether this shell asks for telemetry that the supervisor was started without.
+    pub(crate) exports_elsewhere: bool,
 }
 
 impl Shell {
@@ -65,7 +69,7 @@ impl Shell {
 
     pub(crate) async fn connect(&self) -> Result<Supervisor> {
         let state = StateDir::of(&self.env)?;
-        let started = Instant::now();
+        let (started, telemetry) = (Instant::now(), Telemetry::digest(&self.env));
         let (
             Client {
                 rpc,
@@ -75,7 +79,7 @@ impl Shell {
             },
             running,
         ) = loop {
-            if let Some(connected) = reach(&state)
+            if let Some(connected) = reach(&state, Some(telemetry.clone()))
                 .await
                 .filter(|(_, running)| !running.is_stopping)
             {
@@ -112,6 +116,7 @@ impl Shell {
             tokens,
             caller: Some(self.caller(&state)),
             outlasts_claims: false,
+            exports_elsewhere: !telemetry.is_empty() && running.telemetry != telemetry,
         })
     }
 
@@ -141,7 +146,11 @@ impl Shell {
         let mut supervisor = tokio::process::Command::new(std::env::current_exe()?)
             .args(["serve", "--background"])
             .env_clear()
-            .envs(self.env.iter().filter(|(name, _)| INHERITED.contains(name)))
+            .envs(
+                self.env
+                    .iter()
+                    .filter(|(name, _)| INHERITED.contains(name) || name.starts_with("OTEL_")),
+            )
             .envs(self.home_variable(state))
             .current_dir("/")
             .stdin(Stdio::null())
@@ -173,9 +182,17 @@ impl Shell {
 }
 
 /// Once a supervisor has answered, the open connection keeps it from exiting for idleness.
-pub(crate) async fn reach(state: &StateDir) -> Option<(Client, v1::PingResponse)> {
+pub(crate) async fn reach(
+    state: &StateDir,
+    telemetry: Option<Vec<u8>>,
+) -> Option<(Client, v1::PingResponse)> {
     let mut client = state.socket().ok()?.connect().await.ok()?;
-    let running = client.rpc.ping(v1::PingRequest {}).await.ok()?.into_inner();
+    let running = client
+        .rpc
+        .ping(v1::PingRequest { telemetry })
+        .await
+        .ok()?
+        .into_inner();
     Some((client, running))
 }
 

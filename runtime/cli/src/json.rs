@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use proctor_proto::v1::{Attempt, Entry, Evidence, Reason, Spend, Task, Tests};
+use proctor_proto::v1::{Attempt, Entry, Evidence, Period, Reason, Spend, Task, Tests};
 use serde_json::{Value, json};
 
 pub(crate) fn result(tasks: &[Task]) -> Value {
@@ -77,6 +77,18 @@ fn task(task: &Task) -> Value {
         "landed": task.landing.as_ref().map(|landing| &landing.commit),
         "paused_until": task.paused_until_ms.map(time),
         "created": time(task.created_ms),
+        "timeline": task.timeline.iter().map(period).collect::<Value>(),
+    })
+}
+
+fn period(own: &Period) -> Value {
+    json!({
+        "stage": own.stage,
+        "attempt": Some(&own.attempt).filter(|label| !label.is_empty()),
+        "start": time(own.start_ms),
+        "end": own.end_ms.map(time),
+        "spend": own.spend.map(|own| spend(Some(own))),
+        "failure": own.failure,
     })
 }
 

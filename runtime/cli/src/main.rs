@@ -17,6 +17,7 @@ mod spending;
 mod state_dir;
 mod team;
 mod terminal;
+mod waterfall;
 
 use std::process::ExitCode;
 

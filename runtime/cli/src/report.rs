@@ -157,6 +157,7 @@ pub(crate) fn details(task: &Task, subtasks: &[Task]) -> String {
     asked.row("on", &format!("{:.0}", json::time(task.created_ms)));
     [summary_with(task, subtasks), asked.0]
         .into_iter()
+        .chain(crate::waterfall::draw(task, subtasks))
         .chain(task.attempts.iter().chain(&task.consultations).map(attempt))
         .collect::<Vec<_>>()
         .join("\n\n")

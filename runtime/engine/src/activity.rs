@@ -18,7 +18,11 @@ impl Activity {
     }
 
     pub fn is_idle(&self) -> bool {
-        *self.0.borrow() == 0
+        self.count() == 0
+    }
+
+    pub fn count(&self) -> usize {
+        *self.0.borrow()
     }
 
     pub async fn idle(&self) {

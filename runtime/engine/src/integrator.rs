@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use opentelemetry::context::FutureExt as _;
 use proctor_kernel::{Code, Integration, MergeQueue, Reason, Report};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Merge, Oid, Repo};
@@ -175,7 +176,8 @@ impl Queue {
             if batch.is_empty() {
                 continue;
             }
-            let outcome = AssertUnwindSafe(self.integrate(&mut batch))
+            let trace = batch[0].member.context.spot().context();
+            let outcome = AssertUnwindSafe(self.integrate(&mut batch).with_context(trace))
                 .catch_unwind()
                 .await;
             if let Err(reason) = outcome.unwrap_or_else(|_| {
@@ -198,8 +200,15 @@ impl Queue {
     }
 
     /// On an error, the tickets that are left in `batch` have not been answered.
-    #[tracing::instrument(skip_all, fields(branch = self.branch, patches = batch.len()))]
+    #[tracing::instrument(name = "merge_batch", skip_all, fields(patches = batch.len()))]
     async fn integrate(&mut self, batch: &mut Vec<Ticket>) -> Result<(), Reason> {
+        batch[1..].iter().for_each(|ticket| {
+            ticket
+                .member
+                .context
+                .spot()
+                .link_from(&tracing::Span::current())
+        });
         let (repo, branch) = (batch[0].member.session.repo.clone(), self.branch.clone());
         let patches: Vec<_> = batch
             .iter()

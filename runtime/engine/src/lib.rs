@@ -22,14 +22,15 @@ mod service;
 mod session;
 mod site;
 mod supervisor;
+mod telemetry;
 mod worker;
 
 use std::path::PathBuf;
 
 pub use activity::{Activity, Busy};
 pub use board::{
-    Arrival, BOARD_DIR, Details, Dossier, Import, Imported, Message, Outcome, Overview, Posted,
-    Subject, Verdict, Visitor,
+    Arrival, BOARD_DIR, BrowserSession, Column, Details, Dossier, Glance, Import, Imported, Matter,
+    Message, Outcome, Overview, Posted, Subject, Tile, Verdict, Visitor,
 };
 pub use config::parse_duration;
 pub use doctor::{Finding, Health};
@@ -47,6 +48,10 @@ pub use proctor_sandbox::workspace::{Freed, remove_tree};
 pub use proctor_workers::{BRIDGE_TOKEN, BRIDGE_URL, http};
 pub use retention::{Collected, Sweep};
 pub use service::{Engine, Since, Spending, Until, Update};
+pub use telemetry::Telemetry;
+
+/// The caller's variable that names the span which its tasks' traces go on from.
+pub const TRACEPARENT: &str = "TRACEPARENT";
 
 /// The shell that a request came from. Its PATH, configuration and keys are the ones used.
 #[derive(Debug, Clone)]

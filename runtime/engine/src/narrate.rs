@@ -34,18 +34,22 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
                 | Code::KeyRejected
                 | Code::Outranked => return None,
                 Code::RateLimited | Code::LoginRenewed => {
-                    format!("{} is set aside: {}", label(task, *number), reason.message)
+                    format!(
+                        "{} is set aside: {}",
+                        task.label_of(*number),
+                        reason.message
+                    )
                 }
                 Code::Vetoed
                     if task
                         .attempt(*number)
                         .is_some_and(|own| own.consultation.is_some()) =>
                 {
-                    format!("{} vetoes the patch", label(task, *number))
+                    format!("{} vetoes the patch", task.label_of(*number))
                 }
                 _ => format!(
                     "{} failed: {}",
-                    label(task, *number),
+                    task.label_of(*number),
                     first_line(&reason.message)
                 ),
             },
@@ -61,15 +65,4 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
         Event::Entered(Phase::Done(Integration { branch, .. })) => format!("created {branch}"),
         _ => return None,
     })
-}
-
-/// Such as `attempt 2`, or `reviewer 1`.
-pub(crate) fn label(task: &Task, number: u32) -> String {
-    match task
-        .attempt(number)
-        .filter(|attempt| attempt.consultation.is_some())
-    {
-        Some(own) => format!("{} {}", task.role_of(own), task.ordinal(own)),
-        None => format!("attempt {number}"),
-    }
 }

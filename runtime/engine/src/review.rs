@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use proctor_kernel::board::{Change, Denial, Entry, MessageKind, SUPERVISOR, State, TEAM};
-use proctor_kernel::{Code, Command, Reason, Spec, Task, TaskId};
+use proctor_kernel::{Code, Command, Limits, Reason, Spec, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Repo;
 
@@ -18,7 +18,7 @@ use crate::{BudgetRequest, Caller, Engine, Problem, ProblemKind};
 const NOTE_LIMIT: usize = 16 << 10;
 
 impl Engine {
-    /// Lets a waiting task go on, with this caller's tools and keys.
+    /// Lets a waiting task go on, or one that has failed start over, with this caller's tools and keys.
     pub async fn resume(
         &self,
         id: TaskId,
@@ -30,12 +30,22 @@ impl Engine {
         if task.is_subtask() && (budget.usd.is_some() || budget.tokens.is_some()) {
             task = self.task(task.spec.run.first).await?;
         }
-        self.release(
-            &task,
-            Command::Resume(budget.over(task.spec.limits.budget)?),
-            Some(caller),
-        )
-        .await
+        let budget = budget.over(task.spec.limits.budget)?;
+        if !task.can_start_over() {
+            return self
+                .release(&task, Command::Resume(budget), Some(caller))
+                .await;
+        }
+        let spec = Spec {
+            workers: task.workers().to_vec(),
+            limits: Limits {
+                budget: budget.less(task.spend()),
+                ..task.spec.limits
+            },
+            ..task.spec
+        };
+        let session = Session::reopen(&self.site, vec![spec.clone()], caller.env).await?;
+        self.set_going(vec![(id, spec)], session).await
     }
 
     /// Resumes those of the tasks that a stop or a crash has interrupted.

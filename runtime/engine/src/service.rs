@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::Stream;
-use jiff::Timestamp;
+use opentelemetry::context::FutureExt;
+
 use proctor_kernel::board::State;
-use proctor_kernel::{Charge, Command, Integration, Money, Phase, Spec, Spend, Task, TaskId};
+use proctor_kernel::{Command, Integration, Money, Phase, Spec, Spend, Task, TaskId};
 use proctor_sandbox::blocking;
 use proctor_sandbox::confine::Launcher;
 use proctor_sandbox::git::Repo;
 
-use proctor_store::{Cursor, Entry, Transcripts};
+use proctor_store::{Cursor, Entry, Expense, Transcripts};
 use ractor::{Actor, ActorRef};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +20,10 @@ use crate::config::Config;
 use crate::session::Session;
 use crate::site::Site;
 use crate::supervisor::{Message, Reply, Supervisor, stored};
-use crate::{Activity, Caller, Finding, Landed, Problem, Request, doctor, intake, land, oid};
+use crate::telemetry::Spot;
+use crate::{
+    Activity, Caller, Finding, Landed, Problem, Request, Telemetry, doctor, intake, land, oid,
+};
 
 const QUESTION_CHECK: std::time::Duration = std::time::Duration::from_millis(250);
 
@@ -57,8 +61,7 @@ pub enum Update {
 
 #[derive(Debug, Clone)]
 pub struct Spending {
-    /// Each with the start of its day.
-    pub charges: Vec<(Timestamp, Charge)>,
+    pub charges: Vec<Expense>,
     /// Over all repositories.
     pub today: Spend,
     pub daily_budget: Money,
@@ -68,8 +71,12 @@ impl Engine {
     /// Opens the state in `dir`, which no other process may be using, and takes up whatever
     /// a crash left running.
     #[tracing::instrument(name = "start_engine", skip_all)]
-    pub async fn start(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
-        let site = Arc::new(Site::open(dir, launcher).await?);
+    pub async fn start(
+        dir: &Path,
+        launcher: Launcher,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Self, Problem> {
+        let site = Arc::new(Site::open(dir, launcher, telemetry).await?);
         let transcripts = Arc::new(Transcripts::open(dir.join("transcripts"))?);
         let (running, activity) = (Activity::default(), Activity::default());
         let actor = Supervisor {
@@ -273,7 +280,9 @@ impl Engine {
             progress(Entry::now(kind, text));
         });
         let land::Arrival { landing, onto } =
-            land::land(&self.site, &task, (branch, tip), caller, stop, say).await?;
+            land::land(&self.site, &task, (branch, tip), caller, stop, say)
+                .with_context(Spot::of(&task, None).context())
+                .await?;
         Ok(match landing {
             Some(landing) => Landed {
                 task: self
@@ -342,6 +351,14 @@ impl Engine {
 
     pub fn is_stopping(&self) -> bool {
         self.site.stopping.is_cancelled()
+    }
+
+    /// Why it can take no work now, if it cannot.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        let is_stuck = self.has_failed() || self.site.trouble.borrow().is_some();
+        self.is_stopping()
+            .then_some("stopping")
+            .or(is_stuck.then_some("cannot write to the database"))
     }
 
     pub fn has_failed(&self) -> bool {

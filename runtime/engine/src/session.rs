@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use opentelemetry::context::FutureExt;
 use proctor_kernel::{Checks, Code, Evidence, Limits, Reason, Spec, TaskId};
 use proctor_sandbox::confine::Caps;
 use proctor_sandbox::git::{Oid, Repo};
@@ -159,7 +160,7 @@ impl Session {
         self.background
             .lock()
             .expect("nothing panics under this lock")
-            .spawn(work);
+            .spawn(work.with_current_context());
     }
 
     /// The task's checks, ready to run near `trusted`: its base, or a commit on top of that whose

@@ -15,10 +15,10 @@ use proctor_workers::gateway::{Pauses, Today};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::Problem;
 use crate::attempt::amount;
 use crate::board::Board;
 use crate::config::REPOSITORY_FILE;
+use crate::{Problem, Telemetry};
 
 /// How much of a command's output goes into a reason.
 const QUOTED_LINES: usize = 12;
@@ -44,6 +44,7 @@ pub(crate) struct Site {
     pub(crate) brakes: Mutex<HashMap<TaskId, CancellationToken>>,
     pub(crate) stopping: CancellationToken,
     pub(crate) board: Board,
+    pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) last_seq_at_start: u64,
     last_id: AtomicU32,
     /// Snapshots that served, but are worth building anew when there is time.
@@ -56,7 +57,11 @@ impl Site {
         self.dir.join("conversations").join(task.to_string())
     }
 
-    pub(crate) async fn open(dir: &Path, launcher: Launcher) -> Result<Self, Problem> {
+    pub(crate) async fn open(
+        dir: &Path,
+        launcher: Launcher,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Self, Problem> {
         let store = Store::open(&dir.join("proctor.db"))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
@@ -73,6 +78,7 @@ impl Site {
             surveys: Mutex::default(),
             stopping: CancellationToken::new(),
             board: Board::new(),
+            telemetry,
             last_seq_at_start: store.read(|tables| tables.last_seq()).await?,
             last_id: store.last_id().await?.0.into(),
             stale: Mutex::default(),

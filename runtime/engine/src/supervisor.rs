@@ -283,7 +283,11 @@ impl Supervisor {
                 }
                 committed => {
                     self.site.trouble.send_replace(None);
-                    return Ok(committed?);
+                    committed?;
+                    decisions
+                        .iter()
+                        .for_each(|decision| self.site.telemetry.observe(decision));
+                    return Ok(());
                 }
             }
         }

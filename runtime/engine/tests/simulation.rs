@@ -142,6 +142,7 @@ fn spec(number: u32, rng: &mut Rng) -> Spec {
             output: 0,
         },
         cold: false,
+        traceparent: None,
         role: proctor_kernel::IMPLEMENTER.into(),
         roles: None,
         crew: None,

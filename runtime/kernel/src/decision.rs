@@ -479,7 +479,7 @@ impl Decision {
             None => (
                 self.task.attempts.last().map_or(1, |last| last.round + 1),
                 None,
-                (self.task.earlier.1..spec.workers.len())
+                (self.task.earlier.workers..spec.workers.len())
                     .cycle()
                     .take(spec.limits.best_of.min(spec.limits.agents) as usize)
                     .collect(),

@@ -62,6 +62,18 @@ pub struct Tests {
     pub hidden: Option<Hidden>,
 }
 
+/// From best to worst. Of two results for one id, the worse counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TestResult {
+    Passed,
+    /// Or expected to fail.
+    Skipped,
+    Failed,
+    /// A whole file, class or package that could not run. Its id is not a test's.
+    Broken,
+}
+
 /// Whether a test that makes a false claim still fails with the patch in place.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Risk;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
     pub code: Code,
@@ -119,6 +121,27 @@ impl Reason {
 }
 
 impl Code {
+    /// Whether an attempt that ends with it has gone wrong, and was not only stopped or set aside.
+    pub fn is_fault(self) -> bool {
+        matches!(self.consequence(), Consequence::Repair | Consequence::End)
+            && !matches!(self, Self::Outranked | Self::Cancelled)
+    }
+
+    /// How much harm a careless yes would do, to a task that waits for this.
+    pub fn risk(self) -> Risk {
+        match self {
+            Self::TestsChanged
+            | Self::TestsMissing
+            | Self::ReviewUnresolved
+            | Self::ApprovalRequired => Risk::High,
+            Self::OldFailures
+            | Self::PlanReady
+            | Self::BudgetExhausted
+            | Self::DailyBudgetExhausted => Risk::Normal,
+            _ => Risk::Low,
+        }
+    }
+
     /// Whether the task has no money or tokens to go on with.
     pub(crate) fn is_budget(self) -> bool {
         matches!(self, Self::BudgetExhausted | Self::DailyBudgetExhausted)

@@ -40,6 +40,8 @@ pub struct Spec {
     /// The user's role files, if they are not in the usual place.
     pub roles: Option<PathBuf>,
     pub crew: Option<Crew>,
+    /// The W3C trace context that its trace goes on from.
+    pub traceparent: Option<String>,
 }
 
 /// The tasks that were asked for together.

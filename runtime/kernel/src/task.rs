@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, AttemptEvent, Code, Event, Evidence, Grant, Integration, ObjectId, Plan, Reason, Spec,
-    Spend, Step, TaskId, Worker,
+    Attempt, AttemptEvent, Code, Event, Evidence, Grant, Integration, ObjectId, Period, Plan,
+    Reason, Spec, Spend, Stage, Step, TaskId, Worker,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,8 +27,8 @@ pub struct Task {
     pub notes: Vec<String>,
     /// Why its attempts have been told to stop.
     pub halting: Option<Reason>,
-    /// How many of its attempts, workers and consultations belong to earlier assignments.
-    pub earlier: (usize, usize, usize),
+
+    pub earlier: Earlier,
     /// Hosts that its workers have been granted.
     pub hosts: Vec<String>,
     /// Packages that have been granted and are not installed yet.
@@ -39,6 +39,8 @@ pub struct Task {
     pub created: Timestamp,
     /// When it entered its phase.
     pub since: Timestamp,
+    /// In the order in which they began.
+    pub timeline: Vec<Period>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,14 @@ pub enum Phase {
     /// Its agent gave up, or a prerequisite will never be done.
     Blocked(Reason),
     Cancelled(Reason),
+}
+
+/// How many of each belong to a task's earlier assignments.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub attempts: usize,
+    pub workers: usize,
+    pub consultations: usize,
 }
 
 /// The work's arrival on one of the user's own branches.
@@ -93,7 +103,7 @@ impl Phase {
 
 impl Task {
     pub(crate) fn blank(id: TaskId, spec: Spec, now: Timestamp) -> Self {
-        Self {
+        let mut task = Self {
             id,
             spec,
             phase: Phase::Queued,
@@ -105,14 +115,18 @@ impl Task {
             planning_since: 0,
             notes: Vec::new(),
             halting: None,
-            earlier: (0, 0, 0),
+            earlier: Earlier::default(),
             hosts: Vec::new(),
             packages: Vec::new(),
             provided: None,
             landed: None,
             created: now,
             since: now,
-        }
+            timeline: Vec::new(),
+        };
+        task.begin(Stage::Task, None, now);
+        task.begin(Stage::Queued, None, now);
+        task
     }
 
     /// Rebuilds a task from its events, the first of which created it.
@@ -130,6 +144,7 @@ impl Task {
     }
 
     pub(crate) fn apply(&mut self, event: Event, at: Timestamp) {
+        self.keep_time(&event, at);
         match event {
             Event::Created(_) => {}
             Event::AttemptStarted {
@@ -160,7 +175,7 @@ impl Task {
                 }
             }
             Event::Consulted(consultation) => {
-                let number = crate::team::FIRST_CONSULTATION + self.consultations.len() as u32;
+                let number = self.next_consultation();
                 self.consultations.push(Attempt {
                     number,
                     consultation: Some(consultation),
@@ -182,13 +197,14 @@ impl Task {
             Event::Noted(note) => self.notes.push(note),
             Event::HaltRequested(reason) => self.halting = Some(reason),
             Event::Assigned(mut spec) => {
-                self.earlier = (
-                    self.attempts.len(),
-                    self.spec.workers.len(),
-                    self.consultations.len(),
-                );
+                self.earlier = Earlier {
+                    attempts: self.attempts.len(),
+                    workers: self.spec.workers.len(),
+                    consultations: self.consultations.len(),
+                };
                 spec.workers.splice(..0, self.spec.workers.clone());
                 spec.limits.budget = spec.limits.budget.after(self.spend());
+                spec.traceparent = spec.traceparent.or(self.spec.traceparent.take());
                 (self.spec, self.provided) = (*spec, None);
                 (self.plan, self.revisions, self.planning_since) =
                     (None, Vec::new(), self.consultations.len());
@@ -225,17 +241,17 @@ impl Task {
 
     /// The attempts since it was last assigned.
     pub fn current(&self) -> &[Attempt] {
-        &self.attempts[self.earlier.0..]
+        &self.attempts[self.earlier.attempts..]
     }
 
     /// The consultations since it was last assigned.
     pub fn current_consultations(&self) -> &[Attempt] {
-        &self.consultations[self.earlier.2..]
+        &self.consultations[self.earlier.consultations..]
     }
 
     /// The workers that it is assigned to now.
     pub fn workers(&self) -> &[Worker] {
-        &self.spec.workers[self.earlier.1..]
+        &self.spec.workers[self.earlier.workers..]
     }
 
     pub fn waits_for(&self, code: Code) -> bool {
@@ -298,6 +314,19 @@ impl Task {
     /// Whether nothing but `land` can change it any more.
     pub fn has_ended(&self) -> bool {
         !self.is_active() && !matches!(self.phase, Phase::Waiting(_))
+    }
+
+    /// Whether it has ended without success, and its own workers can simply start over.
+    pub fn can_start_over(&self) -> bool {
+        let is_handed_in = self
+            .workers()
+            .iter()
+            .any(|worker| matches!(worker.program, crate::Program::Submitted(_)));
+        matches!(
+            self.phase,
+            Phase::Failed(_) | Phase::Blocked(_) | Phase::Cancelled(_)
+        ) && self.spec.team().is_none()
+            && !is_handed_in
     }
 
     /// The name that a branch of its own gets, if that is free.

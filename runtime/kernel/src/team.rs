@@ -12,7 +12,7 @@ use crate::{Attempt, Code, Phase, Spec, Task, TaskId, Worker};
 pub const IMPLEMENTER: &str = "implementer";
 pub const PLANNER: &str = "planner";
 /// Consultations are numbered from here, so that the attempts at the work count 1, 2, 3.
-pub(crate) const FIRST_CONSULTATION: u32 = 1_000_001;
+const FIRST_CONSULTATION: u32 = 1_000_001;
 
 /// With one, every patch is reviewed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum Autonomy {
     Full,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Risk {
     Low,
@@ -124,6 +124,10 @@ impl Attempt {
 }
 
 impl Task {
+    pub(crate) fn next_consultation(&self) -> u32 {
+        FIRST_CONSULTATION + self.consultations.len() as u32
+    }
+
     pub fn leads_team(&self) -> bool {
         self.spec.team().is_some() && self.spec.run.first == self.id
     }

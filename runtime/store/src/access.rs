@@ -4,17 +4,42 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use rusqlite::{Row, params};
+use serde::{Deserialize, Serialize};
 
 use crate::{Result, Tables};
 
 const KEY_LIFETIME_SECONDS: i64 = 24 * 3600;
 
+const TOKENS: &str = "SELECT name, checkout, created, rights, expires FROM tokens WHERE coalesce(expires > unixepoch(), true)";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Token {
     pub name: String,
-    /// The work tree that an agent's token is for. An operator's has none.
+    pub rights: Rights,
+    /// The work tree that an agent's token is for.
     pub checkout: Option<PathBuf>,
     pub created: Timestamp,
+    pub expires: Option<Timestamp>,
+}
+
+/// What a token opens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rights {
+    Operator,
+    /// MCP, on one repository.
+    Agent,
+    Metrics,
+    /// Nothing, but it can be traded once for a browser's.
+    Link,
+    /// All that an operator's does, through a cookie.
+    Browser,
+}
+
+impl std::fmt::Display for Rights {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// What became of an earlier request with the same key.
@@ -30,6 +55,10 @@ fn token(row: &Row<'_>) -> Result<Token> {
         name: row.get(0)?,
         checkout: row.get::<_, Option<String>>(1)?.map(Into::into),
         created: Timestamp::from_second(row.get(2)?).unwrap_or_default(),
+        rights: proctor_kernel::board::parse(&row.get::<_, String>(3)?)?,
+        expires: row
+            .get::<_, Option<i64>>(4)?
+            .and_then(|second| Timestamp::from_second(second).ok()),
     })
 }
 
@@ -37,26 +66,26 @@ impl Tables<'_> {
     /// Returns false if the name is taken.
     pub fn add_token(self, token: &Token, hash: &[u8]) -> Result<bool> {
         let checkout = token.checkout.as_ref().map(|path| path.to_string_lossy());
+        self.execute("DELETE FROM tokens WHERE expires <= unixepoch()", [])?;
         Ok(self.execute(
-            "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)",
-            params![token.name, hash, checkout, token.created.as_second()],
+            "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?)",
+            params![
+                token.name,
+                hash,
+                checkout,
+                token.created.as_second(),
+                token.rights.to_string(),
+                token.expires.map(Timestamp::as_second)
+            ],
         )? > 0)
     }
 
     pub fn token(self, hash: &[u8]) -> Result<Option<Token>> {
-        self.first(
-            "SELECT name, checkout, created FROM tokens WHERE hash = ?",
-            [hash],
-            token,
-        )
+        self.first(&format!("{TOKENS} AND hash = ?"), [hash], token)
     }
 
     pub fn tokens(self) -> Result<Vec<Token>> {
-        self.all(
-            "SELECT name, checkout, created FROM tokens ORDER BY rowid",
-            [],
-            token,
-        )
+        self.all(&format!("{TOKENS} ORDER BY rowid"), [], token)
     }
 
     pub fn remove_token(self, name: &str) -> Result<bool> {

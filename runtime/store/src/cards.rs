@@ -1,6 +1,6 @@
 //! Cards, and the links between them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use proctor_kernel::TaskId;
@@ -23,7 +23,11 @@ const REFRESH_READINESS: &str = "
             WHERE child.parent = tasks.id AND child.state NOT IN ('done', 'cancelled') AND NOT child.is_deleted))";
 
 fn with_state(row: &Row<'_>) -> Result<(TaskId, State)> {
-    Ok((id(row)?, board::parse(&row.get::<_, String>(1)?)?))
+    Ok((id(row)?, state(row, 1)?))
+}
+
+pub(crate) fn state(row: &Row<'_>, column: usize) -> Result<State> {
+    Ok(board::parse(&row.get::<_, String>(column)?)?)
 }
 
 impl Tables<'_> {
@@ -91,6 +95,24 @@ impl Tables<'_> {
             "SELECT card FROM supervised CROSS JOIN tasks USING (id)
              WHERE phase = 'done' AND owner IS NOT NULL AND card ->> '$.pin.checkout' = ? ORDER BY ended DESC, id DESC LIMIT ?",
             params![checkout.to_string_lossy(), limit], |row| self.read_card(row))
+    }
+
+    /// Those that have any task, found without reading each of the tasks.
+    pub fn repositories(self) -> Result<Vec<PathBuf>> {
+        let sql = "
+            WITH RECURSIVE found (path) AS (
+                SELECT min(repository) FROM tasks WHERE NOT is_deleted
+                UNION ALL
+                SELECT (SELECT min(repository) FROM tasks WHERE NOT is_deleted AND repository > path)
+                FROM found WHERE path IS NOT NULL)
+            SELECT path FROM found WHERE path IS NOT NULL";
+        self.all(sql, [], |row| Ok(row.get::<_, String>(0)?.into()))
+    }
+
+    /// How many tasks are in each state that has any.
+    pub fn census(self) -> Result<Vec<(State, u32)>> {
+        let sql = "SELECT state, count(*) FROM tasks WHERE NOT is_deleted GROUP BY state";
+        self.all(sql, [], |row| Ok((state(row, 0)?, row.get(1)?)))
     }
 
     /// Each card's key, with its id and when it last changed.
@@ -176,9 +198,9 @@ impl Tables<'_> {
             card.key = uuid::Uuid::new_v4().simple().to_string();
         }
         self.execute(
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, false, ?7, ?8)
-             ON CONFLICT DO UPDATE SET state = ?3, priority = ?4, parent = ?5, owner = ?6, card = ?8",
-            params![card.id.0, card.repository.to_string_lossy(), card.state.to_string(), card.priority, card.parent.map(|id| id.0), card.owner, card.is_deleted, to_json(&card)?],
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, false, ?7, ?8, ?9)
+             ON CONFLICT DO UPDATE SET state = ?3, priority = ?4, parent = ?5, owner = ?6, card = ?8, stage = ?9",
+            params![card.id.0, card.repository.to_string_lossy(), card.state.to_string(), card.priority, card.parent.map(|id| id.0), card.owner, card.is_deleted, to_json(&card)?, card.stage],
         )?;
         let blank = Card::default();
         let old = before.unwrap_or(&blank);
@@ -288,6 +310,7 @@ impl Tables<'_> {
             "DELETE FROM supervised WHERE id = ?1",
             "DELETE FROM journal WHERE task = ?1",
             "DELETE FROM artifacts WHERE task = ?1",
+            "DELETE FROM test_results WHERE task = ?1",
             "DELETE FROM prerequisites WHERE task = ?1 OR prerequisite = ?1",
             "DELETE FROM search WHERE rowid = ?1",
             "DELETE FROM tasks WHERE id = ?1",

@@ -10,7 +10,10 @@ use tokio::sync::{Semaphore, watch};
 use crate::writer::Writer;
 use crate::{Error, Result};
 
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("migrations/1.sql")),
+    M::up(include_str!("migrations/2.sql")),
+];
 const READERS: usize = 4;
 const CACHED_STATEMENTS: usize = 128;
 

@@ -22,6 +22,7 @@ pub struct Reading {
     /// An attempt reads nothing of another run's.
     pub run: Option<TaskId>,
     pub after: u64,
+    pub before: Option<u64>,
     /// Whether to take the last ones, and not the first.
     pub is_from_end: bool,
     pub limit: u32,
@@ -92,7 +93,7 @@ impl Tables<'_> {
         };
         let sql = format!(
             "SELECT * FROM journal
-             WHERE {narrowest} AND seq > :after
+             WHERE {narrowest} AND seq > :after AND seq < :before
                AND (:repository IS NULL OR +repository = :repository)
                AND (NOT :only_messages OR recipient IS NOT NULL)
                AND (:agent IS NULL OR (
@@ -103,7 +104,7 @@ impl Tables<'_> {
         let values = named_params! {
             ":task": reading.task.map(|id| id.0),
             ":repository": reading.repository.as_deref().map(Path::to_string_lossy),
-            ":after": signed(reading.after),
+            ":after": signed(reading.after), ":before": signed(reading.before.unwrap_or(u64::MAX)),
             ":only_messages": reading.only_messages,
             ":agent": reading.agent,
             ":run": reading.run.map(|id| id.0),

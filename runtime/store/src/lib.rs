@@ -10,18 +10,20 @@ mod known;
 mod log;
 mod search;
 mod spend;
+mod test_results;
 mod transcript;
 mod writer;
 
 use std::sync::Arc;
 
-pub use access::{Precedent, Token};
+pub use access::{Precedent, Rights, Token};
 pub use artifacts::Artifact;
 pub use database::{Store, Tables};
 pub use journal::Reading;
 pub use knowledge::{Learning, Standing};
 pub use log::Selection;
-pub use search::Filter;
+pub use search::{Filter, Listing};
+pub use spend::Expense;
 pub use transcript::{Cursor, Entry, Kind, Transcript, Transcripts};
 
 /// Cloneable, since one failed commit fails every write in its batch.

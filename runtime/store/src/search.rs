@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use proctor_kernel::TaskId;
 use proctor_kernel::board::{Card, State};
-use rusqlite::{ToSql, params};
+use rusqlite::{Row, ToSql, params};
 
 use crate::database::id;
 use crate::{Result, Store, Tables};
@@ -28,6 +28,15 @@ pub struct Filter {
     /// The priority and the id of the card that the last page ended with.
     pub after: Option<(i32, TaskId)>,
     pub limit: u32,
+}
+
+/// As much of a card as places it on the board.
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub id: TaskId,
+    pub state: State,
+    pub priority: i32,
+    pub stage: String,
 }
 
 impl Store {
@@ -77,6 +86,30 @@ impl Tables<'_> {
 
     /// The search index may lag here.
     pub fn find(self, filter: &Filter) -> Result<Vec<(Card, bool)>> {
+        self.select(filter, "card, is_ready", true, |row| {
+            Ok((self.read_card(row)?, row.get(1)?))
+        })
+    }
+
+    /// All that match, in no order.
+    pub fn list(self, filter: &Filter) -> Result<Vec<Listing>> {
+        self.select(filter, "id, state, priority, stage", false, |row| {
+            Ok(Listing {
+                id: id(row)?,
+                state: crate::cards::state(row, 1)?,
+                priority: row.get(2)?,
+                stage: row.get(3)?,
+            })
+        })
+    }
+
+    fn select<T>(
+        self,
+        filter: &Filter,
+        columns: &str,
+        is_paged: bool,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let repository = filter
             .repository
             .as_ref()
@@ -111,6 +144,9 @@ impl Tables<'_> {
             ),
             None if filter.owner.is_some() => {
                 ("tasks INDEXED BY tasks_by_owner", "id DESC", "id < :last")
+            }
+            None if !is_paged && !filter.is_ready && !filter.is_deleted => {
+                ("tasks INDEXED BY tasks_by_state", "", "true")
             }
             None => ("tasks", "id DESC", "id < :last"),
         };
@@ -150,8 +186,8 @@ impl Tables<'_> {
             _ => "NOT is_deleted",
         };
         let (mut sql, mut values) = (
-            format!("SELECT card, is_ready FROM {source} WHERE {presence}"),
-            vec![(":limit", &filter.limit as &dyn ToSql)],
+            format!("SELECT {columns} FROM {source} WHERE {presence}"),
+            Vec::new(),
         );
         for (name, value, condition) in conditions {
             if let Some(value) = value {
@@ -159,11 +195,11 @@ impl Tables<'_> {
                 values.push((name, value));
             }
         }
-        self.all(
-            &format!("{sql} ORDER BY {order} LIMIT :limit"),
-            &values[..],
-            |row| Ok((self.read_card(row)?, row.get(1)?)),
-        )
+        if is_paged {
+            sql += &format!(" ORDER BY {order} LIMIT :limit");
+            values.push((":limit", &filter.limit));
+        }
+        self.all(&sql, &values[..], read)
     }
 }
 

@@ -12,25 +12,29 @@ const SECONDS_IN_A_DAY: i64 = 24 * 3600;
 /// A server may report any count. Sums of counts up to this cannot overflow.
 const COUNT_LIMIT: u64 = 1 << 50;
 
+#[derive(Debug, Clone)]
+pub struct Expense {
+    /// Its start.
+    pub day: Timestamp,
+    pub repository: PathBuf,
+    pub charge: Charge,
+}
+
 impl Store {
-    /// The charges of the last `days` days in UTC, today included, each with the start of its day.
-    pub async fn spend(
-        &self,
-        repository: Option<PathBuf>,
-        days: u32,
-    ) -> Result<Vec<(Timestamp, Charge)>> {
+    /// The charges of the last `days` days in UTC, today included.
+    pub async fn spend(&self, repository: Option<PathBuf>, days: u32) -> Result<Vec<Expense>> {
         self.read(move |Tables(connection)| {
             let mut query = connection.prepare_cached(
-                "SELECT day, role, model, total(tokens), total(nanodollars), max(estimated), max(reported)
+                "SELECT day, role, model, total(tokens), total(nanodollars), max(estimated), max(reported), repository
                  FROM spend WHERE day > ?1 AND (?2 IS NULL OR repository = ?2)
-                 GROUP BY day, role, model",
+                 GROUP BY day, repository, role, model",
             )?;
             let values = params![day(Timestamp::now()) - i64::from(days), repository.as_deref().map(Path::to_string_lossy)];
             query.query_and_then(values, |row| {
                 let count = |column| row.get::<_, f64>(column).map(|count| count as u64);
                 let spend = Spend { tokens: count(3)?, usd: Money(count(4)?), estimated: row.get(5)?, reported: row.get(6)? };
                 let start = Timestamp::from_second(row.get::<_, i64>(0)? * SECONDS_IN_A_DAY).unwrap_or_default();
-                Ok((start, Charge { role: row.get(1)?, model: row.get(2)?, spend }))
+                Ok(Expense { day: start, repository: row.get::<_, String>(7)?.into(), charge: Charge { role: row.get(1)?, model: row.get(2)?, spend } })
             })?.collect()
         }).await
     }
@@ -40,7 +44,7 @@ impl Store {
         let charges = self.spend(None, 1).await?;
         Ok(charges
             .iter()
-            .fold(Spend::default(), |sum, (_, charge)| sum + charge.spend))
+            .fold(Spend::default(), |sum, expense| sum + expense.charge.spend))
     }
 }
 

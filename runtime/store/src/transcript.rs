@@ -45,8 +45,14 @@ pub enum Kind {
 }
 
 /// How far a reader has come.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Cursor(u64);
+
+impl std::fmt::Display for Cursor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 #[derive(Debug)]
 pub struct Transcripts {
@@ -173,14 +179,31 @@ impl Transcript {
 
     /// The next page of entries. It is empty when the reader has caught up.
     pub fn read(&self, cursor: &mut Cursor) -> io::Result<Vec<Entry>> {
+        let entries = self.read_until(cursor, cursor.0 + PAGE)?;
+        Ok(entries.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// A page of the entries that come just before `end`, each with its place.
+    pub fn read_back(&self, end: Cursor) -> io::Result<Vec<(Cursor, Entry)>> {
+        let (end, mut reach) = (end.min(self.end()).0, PAGE / 2);
+        loop {
+            let entries = self.read_until(&mut Cursor(end.saturating_sub(reach)), end)?;
+            if !entries.is_empty() || reach >= end {
+                return Ok(entries);
+            }
+            reach *= 2;
+        }
+    }
+
+    fn read_until(&self, cursor: &mut Cursor, page_end: u64) -> io::Result<Vec<(Cursor, Entry)>> {
         let mut file = BufReader::new(fs::File::open(self.file.path())?);
-        let page_end = file.seek(SeekFrom::Start(cursor.0))? + PAGE;
+        file.seek(SeekFrom::Start(cursor.0))?;
         let (mut entries, mut line) = (Vec::new(), Vec::new());
         while cursor.0 < page_end && file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n")
         {
+            // A crash can leave half a line, and a page can begin in one.
+            entries.extend(serde_json::from_slice::<Entry>(&line).map(|entry| (*cursor, entry)));
             cursor.0 += line.len() as u64;
-            // A crash can leave half a line.
-            entries.extend(serde_json::from_slice::<Entry>(&line).ok());
             line.clear();
         }
         Ok(entries)

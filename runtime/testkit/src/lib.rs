@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "a harness fails a test by panicking")]
 
 mod agent;
+mod collector;
+mod loopback;
 mod model;
 mod outcome;
 mod port;
@@ -11,6 +13,7 @@ mod vendors;
 mod world;
 
 pub use agent::{Agent, call};
+pub use collector::{Collector, Span};
 pub use model::{KEY, Model, Reply, Seen};
 pub use outcome::{Outcome, Running};
 pub use port::Port;

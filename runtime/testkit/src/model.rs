@@ -10,7 +10,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::Response;
-use axum::serve::ListenerExt;
+
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -79,26 +79,11 @@ impl Model {
             script: script.into_iter().collect(),
             ..Books::default()
         }));
-        let server = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = server
-            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
-            .unwrap();
-        let address = listener.local_addr().unwrap();
         let router = axum::Router::new()
             .fallback(answer)
             .layer(DefaultBodyLimit::disable())
             .with_state(books.clone());
-        server.spawn(
-            axum::serve(
-                listener.tap_io(|stream| stream.set_nodelay(true).unwrap()),
-                router.clone(),
-            )
-            .into_future(),
-        );
+        let (server, address) = crate::loopback::serve(router.clone());
         Self {
             address,
             books,

@@ -178,7 +178,11 @@ impl World {
     }
 
     pub fn try_sh(&self, script: &str) -> Outcome {
-        Running::start(self.command("/bin/sh", &["-ec", script])).finish()
+        self.start_sh(script).finish()
+    }
+
+    pub fn start_sh(&self, script: &str) -> Running {
+        Running::start(self.command("/bin/sh", &["-ec", script]))
     }
 
     pub fn start(&self, arguments: &[&str]) -> Running {

@@ -1,9 +1,9 @@
 //! Judges a patch, and a merge of patches that have each been judged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use proctor_kernel::{Code, Evidence, ObjectId, Reason, Verdict};
+use proctor_kernel::{Code, Evidence, ObjectId, Reason, TestResult, Verdict};
 use proctor_sandbox::git::Oid;
 
 use crate::examination::Findings;
@@ -30,6 +30,7 @@ pub struct Judgement {
     pub verified: Option<VerifiedPatch>,
     /// Whether the checks had to run, rather than an earlier result being used.
     pub ran: bool,
+    pub results: BTreeMap<String, TestResult>,
 }
 
 /// A commit whose checks are green. Only a [`Lab`] can make one, and only one of these can be put
@@ -68,6 +69,7 @@ impl Lab {
                 evidence,
                 verified: None,
                 ran: false,
+                results: BTreeMap::new(),
             });
         }
 
@@ -116,6 +118,7 @@ impl Lab {
             evidence,
             verified,
             ran: run.is_fresh,
+            results: run.report.tests,
         })
     }
 
@@ -182,6 +185,7 @@ impl Lab {
             evidence,
             verified,
             ran: run.is_fresh,
+            results: run.report.tests,
         })
     }
 

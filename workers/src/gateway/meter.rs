@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
 
 use bstr::ByteSlice;
 use serde_json::Value;
@@ -35,6 +36,21 @@ pub struct Charge {
     pub reported: bool,
 }
 
+/// One request to a provider, without any of its text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Call {
+    pub provider: Provider,
+    pub started: SystemTime,
+    pub requested_model: String,
+    pub response_model: Option<String>,
+    pub max_tokens: u64,
+    /// As the provider has reported it.
+    pub usage: Option<Usage>,
+    pub nanodollars: u64,
+    /// An HTTP status, or one word.
+    pub error: Option<String>,
+}
+
 /// All that one attempt spends.
 pub struct Meter {
     pub(super) prices: Arc<Prices>,
@@ -64,6 +80,7 @@ pub(super) struct Tab {
     reading: Reading,
     is_whole: bool,
     exposed: Amount,
+    started: SystemTime,
 }
 
 impl Meter {
@@ -125,6 +142,7 @@ impl Meter {
             reading: Reading::default(),
             is_whole: false,
             exposed: Amount::default(),
+            started: SystemTime::now(),
         };
         tab.expose(tab.charge().amount);
         Ok(tab)
@@ -162,7 +180,8 @@ impl Tab {
     }
 
     /// For a call that the provider does not bill.
-    pub(super) fn waive(mut self) {
+    pub(super) fn waive(mut self, error: String) {
+        self.tell(0, Some(error));
         self.expose(Amount::default());
         self.meter
             .funds
@@ -252,6 +271,20 @@ impl Tab {
         }
     }
 
+    fn tell(&self, nanodollars: u64, error: Option<String>) {
+        let name = |model: &String| model[..model.floor_char_boundary(NAME_LIMIT)].to_owned();
+        (self.meter.notify)(Notice::Called(Box::new(Call {
+            provider: self.provider,
+            started: self.started,
+            requested_model: name(&self.model),
+            response_model: self.reading.model.as_ref().map(name),
+            max_tokens: self.output(),
+            usage: self.reading.usage(self.provider),
+            nanodollars,
+            error,
+        })));
+    }
+
     fn expose(&mut self, amount: Amount) {
         let mut exposure = self
             .meter
@@ -282,6 +315,10 @@ impl Tab {
             .fetch_or(self.reading.premium, Ordering::Relaxed);
         let charge = self.charge();
         self.expose(charge.amount);
+        self.tell(
+            charge.amount.nanodollars,
+            (!self.is_whole).then(|| "cut_short".into()),
+        );
         self.meter.charge(self.reservation.take(), charge);
     }
 }

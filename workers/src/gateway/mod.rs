@@ -24,11 +24,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use account::{Account, Accounts, BadAccount, Provider};
+use bytes::Bytes;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 pub use ledger::{Amount, Demand, Exhausted, Funds, Purse, Reservation, Scope, Shortfall, Today};
-pub use meter::{Charge, Meter};
+pub use meter::{Call, Charge, Meter};
 pub use pause::{AccountId, Pauses};
 pub use prices::{Price, Prices};
 pub use pulse::{Hold, Pulse};
@@ -41,6 +42,7 @@ pub use usage::Usage;
 
 /// On the sandbox's own loopback, above the range that the kernel hands out.
 pub const PORT: u16 = 61471;
+const TRACES_PATH: &str = "/v1/traces";
 const CONNECTION_LIMIT: usize = 256;
 /// How long the replies that a worker has left behind are waited for.
 const LAST_REPLIES: Duration = Duration::from_secs(5);
@@ -61,6 +63,10 @@ pub struct Gateway {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
     Charged(Charge),
+    /// A call to a provider is over, however it went.
+    Called(Box<Call>),
+    /// The worker has sent spans of its own, as OTLP's protobuf.
+    Spans(Bytes),
     /// All that the attempt would have cost if everything stopped now. It is told before a call is sent.
     Exposure(Amount),
     Exhausted(Exhausted),
@@ -74,6 +80,11 @@ pub enum Notice {
     KeyRejected(String),
     /// A request was refused or could not be sent.
     Failed(String),
+}
+
+/// Where a worker's own spans go.
+pub(crate) fn traces_url() -> String {
+    format!("http://127.0.0.1:{PORT}{TRACES_PATH}")
 }
 
 impl Gateway {

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, TryStreamExt};
 use http::{HeaderMap, Method, StatusCode, header};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 
 use super::meter::Tab;
@@ -18,6 +18,7 @@ use super::{Account, Gateway, Notice, Provider, pause};
 
 /// How long a call is held for a rate limit. Clients give up on a call after some minutes.
 const HOLD_LIMIT: Duration = Duration::from_secs(90);
+const SPANS_LIMIT: usize = 4 << 20;
 /// How the names of the headers that pass begin. The rest could pick another account or encoding.
 const REQUEST_HEADERS: &[&str] = &[
     "anthropic-version",
@@ -54,9 +55,17 @@ impl Gateway {
         })
     }
 
-    #[tracing::instrument(name = "model_call", skip_all)]
     async fn relay(self: Arc<Self>, request: http::Request<Incoming>) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
+        // They buy nothing, and nobody but this attempt can reach its gateway.
+        if head.uri.path() == super::TRACES_PATH {
+            let spans = Limited::new(body, SPANS_LIMIT)
+                .collect()
+                .await
+                .map_err(|error| Refusal::Malformed(error.to_string()))?;
+            (self.meter.notify)(Notice::Spans(spans.to_bytes()));
+            return Ok(whole(Bytes::new()));
+        }
         if !self.has_token(&head.headers) {
             return Err(Refusal::Token);
         }
@@ -152,7 +161,10 @@ impl Gateway {
         let tab = if is_billed {
             tab
         } else {
-            tab.map(Tab::waive).and(None)
+            let error = sent
+                .as_ref()
+                .map_or("unreachable".into(), |reply| reply.status().as_str().into());
+            tab.map(|tab| tab.waive(error)).and(None)
         };
         let reply = sent.map_err(|error| Refusal::unreachable(&error.without_url()))?;
         let (status, headers) = (reply.status(), select(reply.headers(), REPLY_HEADERS));

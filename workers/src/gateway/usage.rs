@@ -9,11 +9,11 @@ use crate::items;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
     pub(crate) input: u64,
-    pub(crate) cache_read: u64,
+    pub cache_read: u64,
     pub(crate) cache_write: u64,
     /// Written to the cache for the longer of the provider's two lifetimes.
     pub(crate) cache_write_long: u64,
-    pub(crate) output: u64,
+    pub output: u64,
 }
 
 /// What a reply has said so far.
@@ -29,7 +29,11 @@ pub(super) struct Reading {
 }
 
 impl Usage {
-    pub(super) fn prompt(&self) -> u64 {
+    pub fn cache_written(&self) -> u64 {
+        self.cache_write.saturating_add(self.cache_write_long)
+    }
+
+    pub fn prompt(&self) -> u64 {
         [self.cache_read, self.cache_write, self.cache_write_long]
             .into_iter()
             .fold(self.input, u64::saturating_add)

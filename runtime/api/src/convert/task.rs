@@ -8,11 +8,11 @@ use proctor_engine::{
 };
 use proctor_kernel::board::State;
 use proctor_kernel::{
-    Attempt, Canary, Evidence, IMPLEMENTER, Integration, Patch, Phase, Reason, Spend, Step,
+    Attempt, Canary, Evidence, IMPLEMENTER, Integration, Patch, Period, Phase, Reason, Spend, Step,
     Strength, Task, Tests, Verdict,
 };
 use proctor_proto::v1;
-use proctor_store::{Entry, Kind};
+use proctor_store::{Entry, Expense, Kind};
 use tonic::Status;
 
 pub(crate) fn budget(budget: Option<v1::Budget>) -> BudgetRequest {
@@ -136,12 +136,18 @@ pub(crate) fn task(task: Task) -> v1::Task {
     let workers = task.spec.workers.clone();
     let worker = workers[task
         .leader()
-        .map_or(task.earlier.1, |attempt| attempt.worker)]
+        .map_or(task.earlier.workers, |attempt| attempt.worker)]
     .clone();
     let budget = task.spec.limits.budget;
     v1::Task {
         id: task.id.to_string(),
         title: task.spec.title(),
+        timeline: task
+            .timeline
+            .iter()
+            .filter(|own| !own.stage.is_frame())
+            .map(|own| period(&task, own))
+            .collect(),
         state: state.into(),
         reasons: task.reasons().iter().cloned().map(reason).collect(),
         work: task.work().map(|attempt| attempt.number),
@@ -195,6 +201,24 @@ pub(crate) fn task(task: Task) -> v1::Task {
         }),
         created_ms: task.created.as_millisecond(),
         since_ms: task.since.as_millisecond(),
+    }
+}
+
+fn period(task: &Task, period: &Period) -> v1::Period {
+    let worker = period
+        .attempt
+        .filter(|_| period.stage.is_agents())
+        .and_then(|number| task.attempt(number));
+    v1::Period {
+        stage: period.stage.to_string(),
+        attempt: period
+            .attempt
+            .map(|number| task.label_of(number))
+            .unwrap_or_default(),
+        start_ms: period.start.as_millisecond(),
+        end_ms: period.end.map(Timestamp::as_millisecond),
+        spend: worker.map(|attempt| spend(attempt.spend)),
+        failure: period.failure.map(|code| code.to_string()),
     }
 }
 
@@ -303,16 +327,17 @@ fn spend(spend: Spend) -> v1::Spend {
 }
 
 pub(crate) fn spending(spending: Spending) -> v1::GetSpendResponse {
-    let charges =
-        spending
-            .charges
-            .into_iter()
-            .map(|(day, charge)| v1::get_spend_response::Charge {
+    let charges = spending
+        .charges
+        .into_iter()
+        .map(
+            |Expense { day, charge, .. }| v1::get_spend_response::Charge {
                 day_ms: day.as_millisecond(),
                 role: charge.role,
                 model: charge.model,
                 spend: Some(spend(charge.spend)),
-            });
+            },
+        );
     v1::GetSpendResponse {
         charges: charges.collect(),
         today: Some(spend(spending.today)),

@@ -42,9 +42,9 @@ async fn call(request: Request, grpc: Next) -> Result<Response, Status> {
     })?);
     *request.metadata_mut() = MetadataMap::from_headers(
         head.headers
-            .get(idempotency::KEY)
-            .map(|key| (idempotency::KEY, key.clone()))
-            .into_iter()
+            .iter()
+            .filter(|(name, _)| *name == idempotency::KEY || *name == super::TRACEPARENT)
+            .map(|(name, value)| (name.clone(), value.clone()))
             .collect(),
     );
 

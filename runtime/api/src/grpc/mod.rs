@@ -26,14 +26,19 @@ use tonic::{Response, Status};
 pub(crate) use json::refusal;
 
 use crate::convert;
+use crate::port::OnDemand;
+
+const TRACEPARENT: &str = "traceparent";
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
-struct Service {
-    engine: Arc<Engine>,
-    stop: CancellationToken,
+pub(crate) struct Service {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) port: Arc<OnDemand>,
+    pub(crate) is_background: bool,
 }
 
 impl Service {
@@ -42,13 +47,9 @@ impl Service {
     }
 }
 
-/// A client's request to stop cancels `stop`.
-pub(crate) async fn router(engine: Arc<Engine>, stop: CancellationToken) -> Router {
+pub(crate) async fn router(service: Service) -> Router {
     const SOUND: &str = "the descriptors were compiled with this program";
-    let service = Service {
-        engine: engine.clone(),
-        stop,
-    };
+    let engine = service.engine.clone();
     let (health, health_service) = tonic_health::server::health_reporter();
     health
         .set_serving::<SupervisorServiceServer<Service>>()

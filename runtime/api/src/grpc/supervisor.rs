@@ -1,7 +1,9 @@
 //! `proctor.v1.SupervisorService`.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use proctor_engine::{Landed, Problem, Since, Subject, Sweep, Until, Update, Verdict};
+use proctor_engine::{
+    Environment, Landed, Problem, Since, Subject, Sweep, Telemetry, Until, Update, Verdict,
+};
 use proctor_kernel::Task;
 use proctor_kernel::board::Change;
 use proctor_proto::v1::supervisor_service_server::SupervisorService;
@@ -71,8 +73,20 @@ impl SupervisorService for Service {
     type DiffStream = Replies<v1::DiffResponse>;
     type LandStream = Replies<v1::LandResponse>;
 
-    async fn ping(&self, _: Request<v1::PingRequest>) -> Reply<v1::PingResponse> {
+    async fn ping(&self, request: Request<v1::PingRequest>) -> Reply<v1::PingResponse> {
+        let telemetry = Telemetry::digest(&Environment::current());
+        // This client's connection is all that goes on.
+        let is_spare = self.is_background && self.engine.activity().count() == 1;
+        if is_spare
+            && request
+                .into_inner()
+                .telemetry
+                .is_some_and(|wanted| wanted != telemetry)
+        {
+            self.stop.cancel();
+        }
         Ok(v1::PingResponse {
+            telemetry,
             version: proctor_proto::VERSION.into(),
             pid: std::process::id(),
             is_stopping: self.stop.is_cancelled(),
@@ -81,8 +95,19 @@ impl SupervisorService for Service {
     }
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
-        let mut request = request.into_inner();
-        let caller = convert::caller(request.caller.take())?;
+        let (metadata, _, mut request) = request.into_parts();
+        let mut caller = convert::caller(request.caller.take())?;
+        if let Some(parent) = metadata
+            .get(super::TRACEPARENT)
+            .and_then(|value| value.to_str().ok())
+        {
+            caller.env = caller
+                .env
+                .iter()
+                .chain([(proctor_engine::TRACEPARENT, parent)])
+                .collect();
+        }
+
         let submitted = self.engine.submit(convert::request(request)?, caller);
         Ok(v1::SubmitResponse {
             tasks: tasks(submitted.await)?,

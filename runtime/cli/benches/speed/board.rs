@@ -3,7 +3,7 @@
 use std::io::BufRead;
 use std::time::{Duration, Instant};
 
-use proctor_testkit::{SAMPLE, World};
+use proctor_testkit::{Agent, FIX, SAMPLE, World};
 use serde_json::json;
 
 use crate::supervisor::resident;
@@ -35,14 +35,13 @@ pub(crate) fn bridge() {
     println!("  {}", resident(agents[1].id()));
 }
 
-/// One task in a thousand has each topic, and one in five is claimed.
-pub(crate) fn large() {
-    let world = World::new(PROCTOR, SAMPLE);
+/// One task in a thousand has each topic, and one in five is claimed, for as long as the agents live.
+fn fill(world: &World, tasks: usize) -> Vec<Agent> {
     let mut authors: Vec<_> = (0..AUTHORS).map(|_| world.agent_with(&[])).collect();
     std::thread::scope(|scope| {
         for (first, author) in authors.iter_mut().enumerate() {
             scope.spawn(move || {
-                for number in (first..TASKS).step_by(AUTHORS) {
+                for number in (first..tasks).step_by(AUTHORS) {
                     let task = json!({"title": format!("Task {number} topic{}", number % 1000), "kind": "note", "priority": number % 7,
                         "description": "Fix the handler, add a regression test and update the documentation. ".repeat(3)});
                     let id = author.call("task_create", task)["id"].take();
@@ -53,6 +52,37 @@ pub(crate) fn large() {
             });
         }
     });
+    authors
+}
+
+/// It needs the browser that `.ci/interop` installs.
+pub(crate) fn dashboard() {
+    let mut world = World::new(PROCTOR, SAMPLE).with_real_tools();
+    let _authors = fill(&world, TASKS / 10);
+    world.set(
+        "NODE_PATH",
+        concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../target/tools/npm/node_modules"
+        ),
+    );
+    world.run(&format!("{FIX}; mkdir many; for file in $(seq 5000); do seq -f 'let value = %g;' 20 > many/$file.js; done")).exits(0);
+    world
+        .run(&format!("{FIX}; seq -f '%0200g' 210000"))
+        .exits(0);
+    println!(
+        "{}",
+        world.sh(concat!(
+            "node ",
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/browser/timing.cjs"
+        ))
+    );
+}
+
+pub(crate) fn large() {
+    let world = World::new(PROCTOR, SAMPLE);
+    let _authors = fill(&world, TASKS);
     let agent = &mut world.agent("reader");
     report(
         "the first search",

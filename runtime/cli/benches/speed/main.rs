@@ -69,6 +69,7 @@ fn main() {
         ("bridge", board::bridge),
         ("board", board::large),
         ("watch", board::watch),
+        ("dashboard", board::dashboard),
         ("sandbox start", sandbox_start),
         ("many tasks", many_tasks),
         ("team", team),

@@ -75,7 +75,7 @@ pub(crate) fn restart() {
     rusqlite::Connection::open(world.path("state/proctor.db")).unwrap().execute_batch(
         "WITH RECURSIVE copies (id) AS (SELECT 2 UNION ALL SELECT id + 1 FROM copies WHERE id < 100000)
          INSERT INTO tasks
-             SELECT copies.id, repository, state, priority, parent, owner, is_ready, is_deleted, json_set(card, '$.id', copies.id)
+             SELECT copies.id, repository, state, priority, parent, owner, is_ready, is_deleted, json_set(card, '$.id', copies.id), stage
              FROM copies, tasks WHERE tasks.id = 1;
          INSERT INTO supervised SELECT tasks.id, tasks.id, phase, ended, shell FROM tasks, supervised WHERE tasks.id > 1 AND supervised.id = 1;
          INSERT INTO events (task, at, version, event)

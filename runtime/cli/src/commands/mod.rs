@@ -26,6 +26,7 @@ mod stop;
 mod task;
 mod tell;
 mod token;
+mod ui;
 mod wait;
 
 use crate::client::Shell;
@@ -37,6 +38,7 @@ pub(crate) enum Command {
     Run(Box<run::Run>),
     Wait(wait::Wait),
     Status(status::Status),
+    Ui(ui::Ui),
     Show(show::Show),
     Diff(diff::Diff),
     Logs(logs::Logs),
@@ -74,6 +76,7 @@ impl Command {
             Self::Run(command) => command.execute(shell, format).await,
             Self::Wait(command) => command.execute(shell, format).await,
             Self::Status(command) => command.execute(shell, format).await,
+            Self::Ui(command) => command.execute(shell, format).await,
             Self::Show(command) => command.execute(shell, format).await,
             Self::Diff(command) => command.execute(shell, format).await,
             Self::Logs(command) => command.execute(shell, format).await,

@@ -6,7 +6,7 @@ use crate::failure::{Failure, Result};
 use crate::follow::{Attendance, conclude};
 use crate::terminal::Format;
 
-/// Let a waiting task go on from its saved work, with this shell's keys
+/// Let a waiting task go on from its saved work, or a failed one start over, with this shell's keys
 #[derive(Debug, clap::Args)]
 pub(crate) struct Retry {
     id: String,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
-use proctor_api::{Listeners, Port};
-use proctor_engine::{Engine, Launcher};
+use proctor_api::{Hosting, Listeners, Port};
+use proctor_engine::{Engine, Launcher, Telemetry};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -37,7 +37,7 @@ const OPEN_FILES: u64 = 16 << 10;
 pub(crate) struct Serve {
     #[arg(long, hide = true)]
     background: bool,
-    /// Also serve gRPC, JSON and MCP on this address, to holders of a token
+    /// Also serve gRPC, JSON, MCP, metrics and the dashboard on this address, to holders of a token
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The certificate chain, which any address but loopback needs
@@ -49,6 +49,11 @@ pub(crate) struct Serve {
     /// The name of a proxy on this machine that passes requests on
     #[arg(long, value_name = "NAME", requires = "listen")]
     allow_host: Vec<String>,
+}
+
+enum Ending {
+    Asked,
+    Idle,
 }
 
 impl Serve {
@@ -72,7 +77,7 @@ impl Serve {
             }
         };
         // Held until the process is gone.
-        std::mem::forget(lock);
+        let lock = std::mem::ManuallyDrop::new(lock);
 
         let level = shell
             .env
@@ -82,9 +87,14 @@ impl Serve {
         let log = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
             .with_span_events(FmtSpan::CLOSE);
+        let wanted = Targets::new()
+            .with_target("proctor", level)
+            .with_target("opentelemetry", level.min(LevelFilter::WARN));
+        let telemetry =
+            Arc::new(Telemetry::start().map_err(|problem| Failure::from(problem).not_started())?);
         tracing_subscriber::registry()
-            .with(log)
-            .with(Targets::new().with_target("proctor", level))
+            .with(log.with_filter(wanted))
+            .with(telemetry.layer())
             .init();
 
         // Each active task keeps its transcript open.
@@ -107,17 +117,31 @@ impl Serve {
             .await
             .transpose()
             .map_err(|problem| Failure::from(problem).not_started())?;
-        let result = self.supervise(&state, socket.listen(port)?).await;
+        let ending = self
+            .supervise(&state, socket.listen(port)?, telemetry.clone())
+            .await;
         socket.remove();
-        result
+        if telemetry.is_exporting() {
+            // `stop` waits for the lock, and so for the flush. The next supervisor need not.
+            if let Ok(Ending::Idle) = ending {
+                lock.unlock()?;
+            }
+            telemetry.flush().await;
+        }
+        ending.map(|_| ExitCode::SUCCESS)
     }
 
-    async fn supervise(&self, state: &StateDir, listeners: Listeners) -> Result {
+    async fn supervise(
+        &self,
+        state: &StateDir,
+        listeners: Listeners,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Ending> {
         let (mut interrupt, mut terminate) = (
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
         );
-        let engine = Engine::start(state.path(), Launcher::this_program()).await;
+        let engine = Engine::start(state.path(), Launcher::this_program(), telemetry).await;
         let engine = Arc::new(engine.map_err(|problem| Failure::from(problem).not_started())?);
         if !self.background {
             engine.resume_stopped().await?;
@@ -144,9 +168,10 @@ impl Serve {
         }
 
         let (stop, closed) = (CancellationToken::new(), CancellationToken::new());
+        let mut ending = Ending::Asked;
         let life = async {
             tokio::select! {
-                () = self.do_chores(&engine) => {}
+                () = self.do_chores(&engine) => ending = Ending::Idle,
                 () = stop.cancelled() => {}
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
@@ -156,12 +181,17 @@ impl Serve {
             engine.drain().await;
             closed.cancel();
         };
+        let hosting = Hosting {
+            pages: proctor_web::router(engine.clone()),
+            is_background: self.background,
+            stop: stop.clone(),
+        };
         let overdue = async {
             closed.cancelled().await;
             tokio::time::sleep(FAREWELL).await;
         };
         tokio::select! {
-            () = proctor_api::serve(engine.clone(), listeners, stop.clone(), life) => {}
+            () = proctor_api::serve(engine.clone(), listeners, hosting, life) => {}
             () = engine.tend_board() => {}
             () = overdue => {}
         }
@@ -171,7 +201,7 @@ impl Serve {
                     .hint("free some disk space; no work is lost"),
             );
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(ending)
     }
 
     /// Returns when a supervisor in the background has nothing left to do.

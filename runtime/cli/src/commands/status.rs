@@ -1,14 +1,20 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
+use console::Term;
 use futures_util::TryStreamExt;
 use proctor_proto::v1::{self, State, Task};
+use serde_json::Value;
 
-use crate::client::Shell;
+use crate::client::{Shell, Supervisor};
 use crate::failure::Result;
 use crate::terminal::{self, Format, first_line, inert};
 use crate::{json, report, spending};
 
 const TABLE_ROWS: u32 = 50;
+/// Costs and ages change with no event on the board.
+const TICK: Duration = Duration::from_secs(1);
+const SHORTEST_FRAME: Duration = Duration::from_millis(50);
 
 /// List this repository's tasks, and what has been spent
 #[derive(Debug, clap::Args)]
@@ -19,11 +25,51 @@ pub(crate) struct Status {
     /// List only the newest N [default: 50, or all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
+    /// Keep it up to date, until Ctrl-C
+    #[arg(long)]
+    watch: bool,
 }
 
 impl Status {
     pub(super) async fn execute(self, shell: &Shell, format: Format) -> Result {
         let mut supervisor = shell.connect().await?;
+        if !self.watch {
+            terminal::print(self.report(supervisor, format).await?.0)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let request = v1::WatchRequest {
+            caller: supervisor.caller.clone(),
+            everywhere: self.all,
+            ..v1::WatchRequest::default()
+        };
+        let mut changes = supervisor
+            .board
+            .watch(request)
+            .await?
+            .into_inner()
+            .try_ready_chunks(1000);
+        let (screen, mut shown) = (
+            Some(Term::stdout()).filter(|screen| screen.is_term() && format == Format::Text),
+            None,
+        );
+        while !terminal::is_unread() {
+            let (text, facts) = self.report(supervisor.clone(), format).await?;
+            match &screen {
+                Some(screen) => redraw(screen, &text)?,
+                None if shown.as_ref() != Some(&facts) => terminal::print(text)?,
+                None => {}
+            }
+            shown = Some(facts);
+            if let Ok(Err(stopped)) = tokio::time::timeout(TICK, changes.try_next()).await {
+                return Err(stopped.1.into());
+            }
+            tokio::time::sleep(SHORTEST_FRAME).await;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// What to print, and all that it says but for the ages.
+    async fn report(&self, mut supervisor: Supervisor, format: Format) -> Result<(String, Value)> {
         let limit = self
             .limit
             .or((format == Format::Text).then_some(TABLE_ROWS));
@@ -50,35 +96,63 @@ impl Status {
             questions.into_inner().questions,
             spent.into_inner(),
         );
-        let tasks: Vec<_> = listed
+        let mut tasks: Vec<_> = listed
             .map_ok(|response| response.task.unwrap_or_default())
             .try_collect()
             .await?;
-        match format {
-            Format::Json => {
-                let mut result = json::result(&tasks);
-                result["questions"] = serde_json::json!(questions);
-                result["spend"] = spending::as_json(&spent);
-                terminal::print(result)?;
-            }
+        let mut result = json::result(&tasks);
+        result["questions"] = serde_json::json!(questions);
+        result["spend"] = spending::as_json(&spent);
+        let text = match format {
+            Format::Json => result.to_string(),
             Format::Text if tasks.is_empty() && questions.is_empty() => {
-                terminal::print("no tasks yet; start one with: proctor run \"<goal>\"")?
+                "no tasks yet; start one with: proctor run \"<goal>\"".into()
             }
             Format::Text => {
-                terminal::print(format_args!(
+                let head = format!(
                     "{:>5}  {:<9}  {:>8}  {:>4}  TITLE",
                     "ID", "STATE", "COST", "AGE"
-                ))?;
-                tasks
-                    .iter()
-                    .map(row)
+                );
+                // A screen that is watched keeps its top, so what is under way goes there.
+                if self.watch {
+                    tasks.reverse();
+                    tasks.sort_by_key(|task| {
+                        [
+                            State::Waiting,
+                            State::Running,
+                            State::Claimed,
+                            State::Queued,
+                        ]
+                        .iter()
+                        .position(|state| *state == task.state())
+                        .unwrap_or(usize::MAX)
+                    });
+                }
+                let lines = [head]
+                    .into_iter()
+                    .chain(tasks.iter().map(row))
                     .chain(questions.iter().map(report::question))
-                    .chain(spending::as_text(&spent))
-                    .try_for_each(terminal::print)?;
+                    .chain(spending::as_text(&spent));
+                Vec::from_iter(lines).join("\n")
             }
-        }
-        Ok(ExitCode::SUCCESS)
+        };
+        Ok((text, result))
     }
+}
+
+/// In one write, over the last frame, so that nothing flickers.
+fn redraw(screen: &Term, text: &str) -> std::io::Result<()> {
+    let (rows, columns) = screen.size();
+    let lines = text
+        .lines()
+        .take(usize::from(rows).saturating_sub(1))
+        .map(|line| {
+            format!(
+                "{}\x1b[K\n",
+                console::truncate_str(line, columns.into(), "…")
+            )
+        });
+    screen.write_str(&format!("\x1b[H{}\x1b[J", String::from_iter(lines)))
 }
 
 fn row(task: &Task) -> String {
@@ -105,7 +179,20 @@ fn row(task: &Task) -> String {
         (State::Open, None) => "on the board".into(),
         (State::Claimed, None) => format!("by {}", task.worker),
         (State::Queued, None) => "waits for its turn".into(),
-        (_, None) => report::pause(task).unwrap_or(format!("attempt {}", task.attempts.len())),
+        (_, None) => report::pause(task).unwrap_or_else(|| {
+            let now = task
+                .timeline
+                .iter()
+                .filter(|period| period.end_ms.is_none());
+            inert(
+                &Vec::from_iter(now.map(|period| {
+                    format!("{} {}", period.attempt, period.stage)
+                        .trim()
+                        .to_owned()
+                }))
+                .join(", "),
+            )
+        }),
     };
     let (cost, remark) = (
         report::dollars(task.spend.unwrap_or_default()),

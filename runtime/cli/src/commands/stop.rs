@@ -15,7 +15,7 @@ impl Stop {
         let state = StateDir::of(&shell.env)?;
         let mut told = None;
         while state.try_lock()?.is_none() {
-            match (reach(&state).await, told) {
+            match (reach(&state, None).await, told) {
                 // Another command has already started the next one.
                 (Some((_, running)), Some(pid)) if running.pid != pid => break,
                 (Some((mut client, running)), None) => {

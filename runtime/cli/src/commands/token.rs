@@ -19,6 +19,9 @@ pub(crate) struct Token {
     /// For agents: it opens MCP on this repository, and nothing else
     #[arg(long)]
     agent: bool,
+    /// For Prometheus: it opens /metrics, and nothing else
+    #[arg(long, conflicts_with = "agent")]
+    metrics: bool,
     #[command(subcommand)]
     action: Option<Action>,
 }
@@ -40,6 +43,7 @@ impl Token {
                     caller: supervisor.caller,
                     name: self.name,
                     for_agent: self.agent,
+                    for_metrics: self.metrics,
                 };
                 let v1::CreateTokenResponse { name, secret } =
                     supervisor.tokens.create_token(request).await?.into_inner();
@@ -56,7 +60,7 @@ impl Token {
                     let rights = token
                         .checkout
                         .as_ref()
-                        .map_or("operator".into(), |checkout| {
+                        .map_or(token.rights.clone(), |checkout| {
                             format!("agent in {}", inert(checkout))
                         });
                     format!("{:<20}  {}  {rights}", token.name, token.created)

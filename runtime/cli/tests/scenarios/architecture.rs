@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     ],
     &["proctor-store", "proctor-verifier", "proctor-workers"],
     &["proctor-engine"],
-    &["proctor-api"],
+    &["proctor-api", "proctor-web"],
     &["proctor"],
     &["proctor-testkit"],
 ];

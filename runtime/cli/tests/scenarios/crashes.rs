@@ -277,10 +277,14 @@ async fn a_panic_in_any_step_costs_one_attempt() {
         let _armed = tracing_subscriber::registry()
             .with(Mine(step, false.into()))
             .set_default();
-        let engine = Engine::start(&world.path("state"), Launcher::new(PROCTOR))
-            .await
-            .map(std::sync::Arc::new)
-            .unwrap();
+        let engine = Engine::start(
+            &world.path("state"),
+            Launcher::new(PROCTOR),
+            proctor_engine::Telemetry::start().unwrap().into(),
+        )
+        .await
+        .map(std::sync::Arc::new)
+        .unwrap();
         let request = Request {
             goal: "Fix".into(),
             commands: vec![FIX.into()],

@@ -17,6 +17,7 @@ mod claims;
 mod clients;
 mod confinement;
 mod crashes;
+mod dashboard;
 mod eval;
 mod gateway;
 mod install;
@@ -38,6 +39,7 @@ mod setup;
 mod snapshots;
 mod subscriptions;
 mod team;
+mod telemetry;
 mod verdict;
 mod webhooks;
 

@@ -16,6 +16,7 @@ use super::save::workspace_name;
 use super::shift::Brake;
 use super::{Context, environment_error};
 use crate::session::Session;
+use crate::telemetry::AgentTrace;
 
 /// The note, beside a workspace, of what its attempt has cost with the calls in flight. The database
 /// hears of a call when it ends, which it never does if the supervisor dies.
@@ -157,6 +158,7 @@ impl Context {
         funds: Funds,
         unsaved: &Unsaved,
         brake: &Arc<Brake>,
+        trace: Arc<AgentTrace>,
     ) -> Meter {
         let (context, brake, path, note) = (
             self.clone(),
@@ -217,6 +219,8 @@ impl Context {
                 Code::RateLimited,
                 format!("{account} is rate limited"),
             )),
+            Notice::Called(call) => trace.model_call(&call),
+            Notice::Spans(spans) => trace.adopt(&spans),
             Notice::KeyRejected(why) => {
                 context.tell(Command::Halt(Reason::new(Code::KeyRejected, why)))
             }

@@ -17,6 +17,7 @@ use super::Context;
 use super::shift::Brake;
 use super::words::CLAIM_LIMIT;
 use crate::session::Session;
+use crate::telemetry::AgentTrace;
 use crate::{Outcome, Problem};
 
 /// A report or a veto is all that the next agent gets.
@@ -30,6 +31,7 @@ pub(crate) struct Desk {
     pub(crate) role: Role,
     pub(crate) purse: Purse,
     pub(super) brake: Arc<Brake>,
+    pub(super) trace: Arc<AgentTrace>,
     pub(super) base: Oid,
     /// What was in its workspace at the start.
     pub(super) start: Oid,

@@ -19,13 +19,13 @@ use super::shift::Brake;
 use super::{Context, Desk, billing, environment_error, stopped};
 use crate::payer::Payer;
 use crate::session::Session;
+use crate::telemetry::AgentTrace;
 use crate::{object_id, oid, worker};
 
 /// The most that is saved, in new files, of a workspace that has outgrown its cap.
 const KEPT_OF_AN_OVERRUN: u64 = 8 << 20;
 
 impl Context {
-    #[tracing::instrument(skip_all)]
     pub(super) async fn implement(
         &self,
         session: &Arc<Session>,
@@ -118,7 +118,13 @@ impl Context {
             format!("proctor-{}", uuid::Uuid::new_v4().simple()),
             self.memory(),
         );
+        let trace = Arc::new(AgentTrace::new(
+            self.site.telemetry.clone(),
+            self.spot(),
+            workspace.redactor.clone(),
+        ));
         let command = adapter.command(Assignment {
+            traceparent: trace.traceparent().as_deref(),
             token: &token,
             brief: &self.brief(&start, briefing, &session.user),
             model: worker.model.as_deref(),
@@ -131,7 +137,10 @@ impl Context {
         let desk = Arc::new(Desk {
             context: self.clone(),
             session: session.clone(),
-            meter: self.meter(session, funds, &unsaved, &brake).into(),
+            meter: self
+                .meter(session, funds, &unsaved, &brake, trace.clone())
+                .into(),
+            trace,
             redactor: workspace.redactor.clone(),
             role,
             purse: purse.0,

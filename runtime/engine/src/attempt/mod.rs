@@ -25,6 +25,7 @@ use std::sync::Arc;
 pub(crate) use billing::{amount, limit, unrecorded_spend};
 pub(crate) use desk::Desk;
 use futures_util::FutureExt;
+use opentelemetry::context::FutureExt as _;
 use proctor_kernel::{Code, Command, Reason, Report, Step, Task, TaskId};
 use proctor_sandbox::git::Oid;
 use proctor_store::{Kind, Transcript};
@@ -39,6 +40,7 @@ use tracing::Instrument;
 use crate::integrator::Door;
 use crate::session::{Say, Session};
 use crate::site::Site;
+use crate::telemetry::{self, Spot};
 use crate::{oid, supervisor};
 
 pub(crate) struct Attempt;
@@ -102,7 +104,10 @@ impl Actor for Attempt {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             Message::Begin(order, context) => {
-                let span = tracing::info_span!("attempt", task = %context.task.id, number = context.number);
+                let stage =
+                    context.task.timeline[context.task.latest_period(Some(context.number))].stage;
+                let span = tracing::info_span!(telemetry::STEP, task = %context.task.id, attempt = context.number, %stage);
+                let trace = context.spot().context();
 
                 let (stop, verified) = (state.stop.clone(), state.verified.take());
                 let step = async move {
@@ -119,7 +124,9 @@ impl Actor for Attempt {
                         ),
                     });
                 };
-                state.step = Some(AbortOnDropHandle::new(tokio::spawn(step.instrument(span))));
+                state.step = Some(AbortOnDropHandle::new(tokio::spawn(
+                    step.instrument(span).with_context(trace),
+                )));
             }
             Message::Stop => state.stop.cancel(),
             Message::Ended(ended) => {
@@ -194,7 +201,12 @@ impl Context {
 
     /// Such as `attempt 2`, or `reviewer 1`.
     pub(crate) fn label(&self) -> String {
-        crate::narrate::label(&self.task, self.number)
+        self.task.label_of(self.number)
+    }
+
+    /// Its present stage, in its task's trace.
+    pub(crate) fn spot(&self) -> Spot {
+        Spot::of(&self.task, Some(self.number))
     }
 
     /// Whether the user has allowed it to change what `setup` installs.

@@ -13,7 +13,6 @@ use crate::oid;
 use crate::session::Session;
 
 impl Context {
-    #[tracing::instrument(skip_all)]
     pub(super) async fn rescue(
         &self,
         session: Option<Arc<Session>>,

@@ -29,7 +29,7 @@ pub(super) struct Ending {
 }
 
 impl Context {
-    #[tracing::instrument(skip_all)]
+    #[tracing::instrument(level = "debug", skip_all)]
     pub(super) async fn run_worker(
         &self,
         desk: &Arc<Desk>,
@@ -92,6 +92,7 @@ impl Context {
             meter.pulse.beat();
             let (words, tally) = &mut *heard.lock().expect("nothing panics under this lock");
             for activity in adapter.read(stream, line) {
+                desk.trace.hear(&activity);
                 if let Some(statement) = words.hear(activity, &self.transcript, memory)
                     && login.is_some()
                 {

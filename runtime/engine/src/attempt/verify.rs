@@ -79,7 +79,7 @@ impl Context {
         });
     }
 
-    #[tracing::instrument(skip_all)]
+    #[tracing::instrument(level = "debug", skip_all)]
     pub(super) async fn verify(
         &self,
         session: &Arc<Session>,
@@ -130,10 +130,26 @@ impl Context {
             "verifying in a fresh sandbox: {}",
             spec.checks.verify
         ));
-        lab.judge(candidate).await.map_err(unjudged)
+        let mut judgement = lab.judge(candidate).await.map_err(unjudged)?;
+        let (id, number, results) = (
+            self.task.id,
+            self.number,
+            std::mem::take(&mut judgement.results),
+        );
+        // They are only shown. No verdict is lost for want of them.
+        if !results.is_empty()
+            && let Err(error) = self
+                .site
+                .store
+                .write(move |tables| tables.set_test_results(id, number, &results))
+                .await
+        {
+            tracing::warn!("{error}");
+        }
+        Ok(judgement)
     }
 
-    #[tracing::instrument(skip_all)]
+    #[tracing::instrument(level = "debug", skip_all)]
     pub(super) async fn integrate(
         &self,
         session: Arc<Session>,

@@ -335,6 +335,7 @@ fn helper_spec(parent: &Task, card: &Card, budget: Budget) -> Result<Spec, Probl
         goal: card.goal(),
         name: None,
         after: Vec::new(),
+        traceparent: Some(crate::telemetry::Spot::of(parent, None).traceparent()),
         owns: if spec.owns.is_empty() {
             intake::globs("owns", &card.owns)?
         } else {

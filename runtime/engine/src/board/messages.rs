@@ -217,6 +217,27 @@ impl Engine {
         }
     }
 
+    /// The last changes to a task and messages about it, up to `limit` of those before `before`.
+    pub async fn history(
+        &self,
+        user: &Visitor,
+        id: TaskId,
+        before: Option<u64>,
+        limit: u32,
+    ) -> Result<Vec<Entry>, Problem> {
+        let reading = Reading {
+            is_from_end: true,
+            before,
+            limit,
+            ..self.reading(user, 0, Some(id), true).await?
+        };
+        Ok(self
+            .site
+            .store
+            .read(move |tables| tables.entries(&reading))
+            .await?)
+    }
+
     /// Every change and message after `after`, or from now on. With `follow`, it never ends.
     pub async fn watch(
         self: std::sync::Arc<Self>,

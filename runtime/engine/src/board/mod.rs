@@ -2,10 +2,12 @@
 //! what they can see and do, whatever the interface.
 
 mod artifacts;
+mod browsers;
 mod capabilities;
 mod cards;
 mod claims;
 mod export;
+mod glance;
 mod handover;
 mod import;
 mod knowledge;
@@ -24,8 +26,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
+pub use browsers::BrowserSession;
 pub use cards::{Details, Overview};
 pub use export::Dossier;
+pub use glance::{Column, Glance, Matter, Tile};
 pub(crate) use handover::Batch;
 pub use import::{Import, Imported};
 pub(crate) use knowledge::related_knowledge;
@@ -55,6 +59,9 @@ pub(crate) struct Board {
     places: Recent<PathBuf, Place>,
     stages: Recent<PathBuf, Arc<Stages>>,
     desks: Mutex<Vec<Weak<Desk>>>,
+    /// Each with when it was read.
+    shown_stages: Mutex<HashMap<PathBuf, (Instant, Arc<Stages>)>>,
+    browsers: browsers::Browsers,
     /// Each token's own is cancelled when it is revoked.
     sessions: Mutex<HashMap<String, CancellationToken>>,
     granting: tokio::sync::Mutex<()>,
@@ -107,6 +114,8 @@ impl Board {
             places: Recent(Mutex::default()),
             stages: Recent(Mutex::default()),
             desks: Mutex::default(),
+            shown_stages: Mutex::default(),
+            browsers: Default::default(),
             sessions: Mutex::default(),
             granting: Default::default(),
             settling: Default::default(),
@@ -133,6 +142,14 @@ impl Board {
         });
     }
 
+    /// How many workers are running.
+    pub(crate) fn agents(&self) -> usize {
+        lock(&self.desks)
+            .iter()
+            .filter(|desk| desk.strong_count() > 0)
+            .count()
+    }
+
     /// Those of a task's attempts whose workers are running.
     fn desks_of(&self, task: TaskId) -> Vec<Arc<Desk>> {
         lock(&self.desks)
@@ -155,12 +172,14 @@ impl Engine {
         lock(&self.site.board.lobby).take()
     }
 
-    /// Lets leases run out, delivers webhooks and indexes new text, for as long as it is polled.
+    /// Lets leases run out, delivers webhooks and does the other standing chores, for as long as it is polled.
     pub async fn tend_board(&self) {
         tokio::join!(
             self.keep_leases(),
             self.deliver_webhooks(),
-            self.keep_search_current()
+            self.keep_search_current(),
+            self.keep_gauges(),
+            self.stay_for_browsers()
         );
     }
 

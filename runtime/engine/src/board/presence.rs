@@ -152,7 +152,7 @@ impl Engine {
             return Ok(());
         }
         let stall = move |tables: Tables<'_>| {
-            let stages = Stages::new(Vec::new())?;
+            let stages = Stages::default();
             for before in cards {
                 if tables.card(before.id)?.as_ref() == Some(&before) {
                     let card = before.decide(

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use proctor_kernel::board::{Denial, Ground, check_name};
-use proctor_store::{Precedent, Token};
+use proctor_store::{Precedent, Rights, Token};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -11,8 +11,16 @@ use super::{Visitor, lock};
 use crate::{Engine, Problem};
 
 /// A token is too random to guess, so its hash needs no salt and no slowness.
-fn hash(secret: &str) -> Vec<u8> {
+pub(super) fn hash(secret: &str) -> Vec<u8> {
     Sha256::digest(secret).to_vec()
+}
+
+pub(super) fn new_secret() -> String {
+    format!(
+        "proctor_{}{}",
+        Uuid::new_v4().simple(),
+        Uuid::new_v4().simple()
+    )
 }
 
 impl Engine {
@@ -22,31 +30,26 @@ impl Engine {
         &self,
         user: &Visitor,
         name: Option<String>,
-        is_agents: bool,
+        rights: Rights,
     ) -> Result<(String, String), Problem> {
         user.only_user()?;
-        let secret = format!(
-            "proctor_{}{}",
-            Uuid::new_v4().simple(),
-            Uuid::new_v4().simple()
-        );
-        let name = name.unwrap_or_else(|| {
-            format!(
-                "{}-{:.6}",
-                if is_agents { "agent" } else { "operator" },
-                Uuid::new_v4().to_string()
-            )
-        });
+        let (secret, is_link) = (new_secret(), rights == Rights::Link);
+        // A link's name passes to the session that it opens.
+        let kind = if is_link { Rights::Browser } else { rights };
+        let name = name.unwrap_or_else(|| format!("{kind}-{:.6}", Uuid::new_v4().to_string()));
         check_name(&name)?;
-        let checkout = is_agents
+        let checkout = (rights == Rights::Agent)
             .then(|| user.place.clone())
             .transpose()?
             .map(|place| place.checkout);
+        let created = Timestamp::now();
         let (token, hash) = (
             Token {
                 name: name.clone(),
+                rights,
                 checkout,
-                created: Timestamp::now(),
+                created,
+                expires: is_link.then(|| created + super::browsers::LINK_LIFE),
             },
             hash(&secret),
         );

@@ -44,6 +44,30 @@ impl std::ops::Deref for Visitor {
 }
 
 impl Visitor {
+    /// The same user, with the same shell, in the main work tree of a repository that has tasks.
+    pub fn within(&self, repository: &Path) -> Result<Self, Problem> {
+        self.only_user()?;
+        let checkout = match &self.place {
+            Ok(own) if own.repository == repository => &own.checkout,
+            _ => repository
+                .parent()
+                .filter(|_| repository.ends_with(".git"))
+                .unwrap_or(repository),
+        };
+        Ok(Self(Arc::new(Identity {
+            actor: Actor::Human,
+            caller: Caller {
+                cwd: checkout.into(),
+                env: self.caller.env.clone(),
+            },
+            place: Ok(Place {
+                checkout: checkout.into(),
+                repository: repository.into(),
+            }),
+            desk: None,
+        })))
+    }
+
     pub(super) fn at(desk: Arc<Desk>) -> Self {
         let spec = &desk.context.task.spec;
         Self(Arc::new(Identity {
@@ -101,7 +125,11 @@ impl Identity {
             .map(|desk| desk.context.task.spec.run.first)
     }
 
-    pub(super) fn repository(&self) -> Result<&Path, Problem> {
+    pub fn caller(&self) -> Caller {
+        self.caller.clone()
+    }
+
+    pub fn repository(&self) -> Result<&Path, Problem> {
         self.place
             .as_ref()
             .map(|place| &*place.repository)

@@ -21,9 +21,10 @@ use crate::config::Config;
 use crate::roles::Roles;
 use crate::session::Session;
 use crate::site::Site;
-use crate::{Caller, Problem, object_id, oid};
+use crate::{Caller, Problem, TRACEPARENT, object_id, oid};
 
 const DEFAULT_JOBS: u32 = 8;
+const TRACEPARENT_LIMIT: usize = 256;
 
 /// The verified commits that the work comes after, each with its task.
 pub(crate) type Needs = Vec<(TaskId, Integration)>;
@@ -285,6 +286,10 @@ fn specify(
                 },
                 limits: own.limits([&project, &user])?,
                 cold: request.cold,
+                traceparent: env
+                    .get(TRACEPARENT)
+                    .filter(|value| value.len() <= TRACEPARENT_LIMIT)
+                    .map(Into::into),
             })
         };
         specs.push(spec().map_err(|problem: Problem| problem.about(name.as_deref()))?);

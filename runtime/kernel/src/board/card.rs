@@ -131,6 +131,20 @@ impl Actor {
 }
 
 impl State {
+    /// Those that most want a person's eye come first.
+    pub const ALL: [Self; 10] = [
+        Self::Waiting,
+        Self::Running,
+        Self::Claimed,
+        Self::Queued,
+        Self::Blocked,
+        Self::Open,
+        Self::Proposed,
+        Self::Failed,
+        Self::Done,
+        Self::Cancelled,
+    ];
+
     pub fn has_ended(self) -> bool {
         matches!(
             self,

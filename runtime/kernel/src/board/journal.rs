@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Denial;
-use crate::TaskId;
+use crate::{Risk, TaskId};
 
 pub const SUPERVISOR: &str = "supervisor";
 pub const TEAM: &str = "team";
@@ -72,6 +72,15 @@ pub struct Question {
 }
 
 impl Question {
+    /// A request is riskiest if it reaches outside the sandbox.
+    pub fn risk(&self) -> Risk {
+        match &self.wants {
+            Some((Capability::Host | Capability::Package | Capability::Tool, _)) => Risk::High,
+            Some(_) => Risk::Normal,
+            None => Risk::Low,
+        }
+    }
+
     /// In the supervisor's voice. The agent's own words are quoted.
     pub fn text(&self) -> String {
         let Entry { from, body, .. } = &self.message;

@@ -28,6 +28,12 @@ pub struct Stage {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Stages(Vec<Stage>);
 
+impl Default for Stages {
+    fn default() -> Self {
+        Self::new(Vec::new()).expect("the usual stages are sound")
+    }
+}
+
 impl Stages {
     pub fn new(mut stages: Vec<Stage>) -> Result<Self, Denial> {
         let plain = |name: &str| Stage {
@@ -57,6 +63,10 @@ impl Stages {
         Ok(this)
     }
 
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.iter().map(|stage| &*stage.name)
+    }
+
     pub fn first(&self) -> &str {
         &self.0[0].name
     }
@@ -68,14 +78,13 @@ impl Stages {
     }
 
     pub(super) fn find(&self, name: &str) -> Result<usize, Denial> {
-        let names = || self.0.iter().map(|stage| &*stage.name);
         let unknown = || {
             Denial::invalid(format!(
                 "there is no stage `{name}`; there are {}",
-                Vec::from_iter(names()).join(", ")
+                Vec::from_iter(self.names()).join(", ")
             ))
         };
-        names().position(|own| own == name).ok_or_else(unknown)
+        self.names().position(|own| own == name).ok_or_else(unknown)
     }
 
     /// A card in a stage that is gone counts as in the first.

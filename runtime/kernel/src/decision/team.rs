@@ -2,7 +2,7 @@
 
 use super::Decision;
 use crate::reason::Consequence;
-use crate::team::{FIRST_CONSULTATION, PLANNER};
+use crate::team::PLANNER;
 use crate::{
     Attempt, AttemptEvent, Autonomy, Code, Consultant, Consultation, Event, Phase, Plan, Reason,
     Refusal, Step,
@@ -23,10 +23,7 @@ impl Decision {
                 consultant,
                 subject,
             }));
-            self.start(
-                FIRST_CONSULTATION + self.task.consultations.len() as u32 - 1,
-                Step::Implement,
-            );
+            self.start(self.task.next_consultation() - 1, Step::Implement);
         }
     }
 

@@ -62,6 +62,7 @@ fn spec(goal: &str) -> Spec {
         role: crate::IMPLEMENTER.into(),
         roles: None,
         crew: None,
+        traceparent: None,
     }
 }
 

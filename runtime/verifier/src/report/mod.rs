@@ -6,6 +6,7 @@ mod stream;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+pub(crate) use proctor_kernel::TestResult as Status;
 use serde::{Deserialize, Serialize};
 pub(crate) use stream::Stream;
 
@@ -27,18 +28,6 @@ pub(crate) struct Report {
     pub(crate) invocations: Vec<Invocation>,
     pub(crate) quick: BTreeSet<String>,
     pub(crate) go_packages: BTreeSet<String>,
-}
-
-/// From best to worst. Of two results for one id, the worse counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Status {
-    Passed,
-    /// Or expected to fail.
-    Skipped,
-    Failed,
-    /// A whole file, class or package that could not run. Its id is not a test's.
-    Broken,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
