@@ -77,6 +77,7 @@ fn task(task: &Task) -> Value {
         "landed": task.landing.as_ref().map(|landing| &landing.commit),
         "paused_until": task.paused_until_ms.map(time),
         "created": time(task.created_ms),
+        "pull_request": task.pull_request.as_ref().map(|own| json!({"number": own.number, "url": own.url, "state": own.state, "head": own.head, "trouble": own.trouble})),
         "timeline": task.timeline.iter().map(period).collect::<Value>(),
     })
 }

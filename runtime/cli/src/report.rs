@@ -39,7 +39,11 @@ pub(crate) fn outcome(tasks: &[Task]) -> String {
         return Vec::from_iter(blocks).join("\n\n");
     }
     let (mut done, rest): (Vec<_>, Vec<_>) = tasks.iter().partition(|task| {
-        tasks.len() > 1 && task.branch.is_some() && task.parent.is_none() && task.plan.is_none()
+        tasks.len() > 1
+            && task.branch.is_some()
+            && task.parent.is_none()
+            && task.plan.is_none()
+            && task.pull_request.is_none()
     });
     done.sort_by_key(|task| &task.branch);
     let branch = |tasks: &[&Task]| {
@@ -100,6 +104,12 @@ fn summary_with(task: &Task, subtasks: &[Task]) -> String {
     team::plan(&mut block, task, subtasks);
     if let Some((branch, commit)) = task.branch.as_ref().zip(task.commit.as_ref()) {
         block.row("branch", &format!("{branch} at {commit:.10}"));
+    }
+    if let Some(pull) = &task.pull_request {
+        block.row(
+            "pull",
+            &format!("{} ({})\n{}", pull.url, pull.state, pull.trouble()),
+        );
     }
     if let Some(landing) = &task.landing {
         block.row("landed", &format!("as {:.10}", landing.commit));
@@ -376,6 +386,13 @@ fn next_steps(task: &Task) -> String {
         }
         State::Open => [Some(format!("proctor run --task {id}")), None],
         _ if task.budget.is_none() => [Some(format!("proctor task show {id}")), None],
+        State::Done if let Some(pull) = &task.pull_request => [
+            diff,
+            Some(format!(
+                "proctor approve {id} --commit {:.10}, to merge it",
+                pull.head()
+            )),
+        ],
         State::Done => [diff, Some(format!("proctor land {id}"))],
         State::Claimed | State::Queued | State::Running => {
             [Some(format!("proctor wait {id}")), None]

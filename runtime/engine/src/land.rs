@@ -109,7 +109,11 @@ fn plan(repo: &Repo, task: &Task, branch: &str, verified: Oid) -> Result<(Oid, R
     }
     let mut objects = repo.objects()?;
     let head = intake::starting_commit(repo, &mut objects, None)?;
-    let work = repo.tip(branch)?.unwrap_or_else(|| verified.clone());
+    // A pull request's branch may have gone on without the one here.
+    let work = repo
+        .tip(branch)?
+        .filter(|_| task.spec.destination.is_none())
+        .unwrap_or_else(|| verified.clone());
     if work != verified && (task.spec.target.is_none() || !repo.is_ancestor(&verified, &work)?) {
         let problem = Problem::refused(format!("{branch} has changed since it was verified"));
         return Err(problem.hint(format!("merge it yourself: git merge {branch}")));

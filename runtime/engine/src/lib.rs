@@ -6,6 +6,7 @@ mod activity;
 mod attempt;
 mod board;
 mod config;
+mod delivery;
 mod doctor;
 mod intake;
 mod integrator;

@@ -1,6 +1,6 @@
 //! What a follower is told of a task's events.
 
-use proctor_kernel::{AttemptEvent, Code, Event, Integration, Phase, Task, Verdict};
+use proctor_kernel::{AttemptEvent, Code, Event, Fate, Integration, News, Phase, Task, Verdict};
 
 pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
     let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
@@ -8,6 +8,13 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
         Event::HaltRequested(reason) if reason.code == Code::Crashed => {
             "the supervisor died; this one saves the work and goes on".into()
         }
+        Event::Heard(News::Opened(pull)) => format!("opened {}", pull.url),
+        Event::Heard(News::Trouble(Some(trouble))) => format!("its pull request: {trouble}"),
+        Event::Heard(News::Ended(Fate::Merged(commit))) => {
+            format!("its pull request is merged as {commit:.10}")
+        }
+        Event::Heard(News::Ended(Fate::Closed)) => "its pull request is closed".into(),
+        Event::Entered(Phase::Done(_)) if task.spec.destination.is_some() => return None,
         Event::PlanAccepted => "the plan is accepted".into(),
         Event::PlanDropped(why) => format!("planning again: {}", first_line(&why.message)),
         Event::HaltRequested(reason) => format!("stopping: {}", reason.message),

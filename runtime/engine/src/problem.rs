@@ -64,6 +64,13 @@ impl Problem {
         }
     }
 
+    /// With its hint, in one line.
+    pub(crate) fn to_text(&self) -> String {
+        self.hint
+            .iter()
+            .fold(self.message.clone(), |text, hint| format!("{text}; {hint}"))
+    }
+
     pub fn hint(self, hint: impl ToString) -> Self {
         Self {
             hint: Some(hint.to_string()),

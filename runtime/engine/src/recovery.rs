@@ -6,12 +6,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use proctor_kernel::{Code, Command, Reason, Report, Spec, Step, Task, Worker};
+use proctor_kernel::{
+    Code, Command, Destination, Reason, Report, Spec, Step, Task, TaskId, Worker,
+};
 use proctor_sandbox::{Environment, blocking};
 use proctor_store::Selection;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
+use crate::delivery::token_variable;
 use crate::payer::{self, Payer};
 use crate::session::Session;
 use crate::{Engine, Problem, attempt};
@@ -26,7 +29,12 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    pub(crate) fn of(caller: &Environment, workers: &[&Worker], user: &Config) -> Self {
+    pub(crate) fn of(
+        caller: &Environment,
+        workers: &[&Worker],
+        forge: Option<&Destination>,
+        user: &Config,
+    ) -> Self {
         let (variables, with_logins) = caller.settings();
         let keys = workers
             .iter()
@@ -40,6 +48,11 @@ impl Shell {
             variables,
             withheld: with_logins
                 .into_iter()
+                .chain(
+                    forge
+                        .and_then(|forge| token_variable(&forge.api, caller))
+                        .map(Into::into),
+                )
                 .map(|name| (name, None))
                 .chain(keys)
                 .collect(),
@@ -74,7 +87,12 @@ impl Shell {
     fn restore(self, own: &Environment) -> Result<Environment, Problem> {
         let mut variables = self.variables.clone();
         for (name, url) in &self.withheld {
-            let is_for_it = |url: &String| {
+            // A token for GitHub is meant for the server that its own shell names.
+            let url = url
+                .as_deref()
+                .or((name.starts_with("GITHUB_") || name.starts_with("GH_"))
+                    .then_some("GITHUB_API_URL"));
+            let is_for_it = |url: &str| {
                 self.withheld.contains_key(url)
                     || own.get(url)
                         == self
@@ -83,7 +101,7 @@ impl Shell {
                             .map(String::as_str)
                             .filter(|url| !url.is_empty())
             };
-            let value = own.get(name).filter(|_| url.as_ref().is_none_or(is_for_it));
+            let value = own.get(name).filter(|_| url.is_none_or(is_for_it));
             let value =
                 value.ok_or_else(|| Problem::refused(format!("it needs your shell's {name}")))?;
             variables.insert(name.clone(), value.to_owned());
@@ -162,20 +180,27 @@ impl Engine {
             }
         }
         let mut sessions = Vec::new();
-        for ((_, shell), tasks) in groups {
-            let session = self.revive(&tasks, &shell.unwrap_or_default()).await;
+        for tasks in groups.into_values() {
+            let session = self.revive(&tasks).await;
             sessions.push((tasks, session));
         }
         Ok(sessions)
     }
 
-    async fn revive(&self, tasks: &[Task], shell: &str) -> Result<Arc<Session>, Problem> {
-        let shell: Shell = serde_json::from_str(shell).map_err(Problem::internal)?;
+    /// The shell that a task was started from, if this supervisor has the secrets that go with it.
+    pub(crate) async fn stored_shell(&self, id: TaskId) -> Result<Environment, Problem> {
+        let shell: Shell =
+            serde_json::from_str(&self.site.store.shell(id).await?.unwrap_or_default())
+                .map_err(Problem::internal)?;
+        shell.restore(&Environment::current())
+    }
+
+    async fn revive(&self, tasks: &[Task]) -> Result<Arc<Session>, Problem> {
         let specs: Vec<_> = tasks.iter().map(|task| task.spec.clone()).collect();
         let session = Session::reopen(
             &self.site,
             specs.clone(),
-            shell.restore(&Environment::current())?,
+            self.stored_shell(tasks[0].id).await?,
         )
         .await?;
         blocking(move || {

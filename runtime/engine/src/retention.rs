@@ -231,6 +231,7 @@ fn release(
 /// The commit that has to be on a branch of the user's for nothing to be lost with the task.
 fn work(task: &Task) -> Option<Oid> {
     match &task.phase {
+        _ if matches!(task.delivery.fate, Some(proctor_kernel::Fate::Merged(_))) => None,
         Phase::Done(integration) => Some(oid(&integration.commit)),
         _ => {
             let mut patches = task

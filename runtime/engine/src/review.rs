@@ -13,7 +13,7 @@ use proctor_store::Selection;
 
 use crate::recovery::Shell;
 use crate::session::Session;
-use crate::{BudgetRequest, Caller, Engine, Problem, ProblemKind};
+use crate::{BudgetRequest, Caller, Engine, Problem, ProblemKind, intake};
 
 const NOTE_LIMIT: usize = 16 << 10;
 
@@ -36,7 +36,15 @@ impl Engine {
                 .release(&task, Command::Resume(budget), Some(caller))
                 .await;
         }
+        // The card may have been changed, in the hope of a better end.
+        let user = self
+            .visit_as_user(caller.clone())
+            .await
+            .within(&task.spec.repository)?;
+        let (card, _) = self.batch(&user, vec![id]).await?.swap_remove(0);
         let spec = Spec {
+            goal: intake::with_terms_of(card.goal(), &task.spec.goal),
+            owns: intake::globs("owns", &card.owns)?,
             workers: task.workers().to_vec(),
             limits: Limits {
                 budget: budget.less(task.spend()),
@@ -48,7 +56,7 @@ impl Engine {
         self.set_going(vec![(id, spec)], session).await
     }
 
-    /// Resumes those of the tasks that a stop or a crash has interrupted.
+    /// Resumes those of the tasks that a stop or a crash has interrupted, and the care of their pull requests.
     pub async fn resume_interrupted(&self, ids: &[TaskId], caller: Caller) -> Result<(), Problem> {
         for &id in ids {
             self.overview(id).await?;
@@ -57,6 +65,9 @@ impl Engine {
             let Some(task) = self.site.store.task(id).await? else {
                 continue;
             };
+            if task.open_pull().is_some() {
+                self.site.forges.entrust(id, caller.env.clone());
+            }
             if task.waits_for(Code::Interrupted)
                 && let Err(problem) = self.resume(id, BudgetRequest::default(), caller.clone()).await
                 // It goes on waiting, unless another caller has been quicker.
@@ -68,6 +79,8 @@ impl Engine {
         Ok(())
     }
 
+    /// Approves whatever the task waits for: its vetting, its plan, its patch, or the merging of its pull request.
+    ///
     /// `commit`, or the start of it, guards against approving another patch than the one that was
     /// read. With `as_known`, the old failures that it was held for are accepted from now on.
     pub async fn approve(
@@ -77,7 +90,15 @@ impl Engine {
         as_known: bool,
         caller: Caller,
     ) -> Result<Vec<Task>, Problem> {
+        if self.overview(id).await?.card.is_unvetted {
+            self.change_card(&self.visit_as_user(caller).await, id, Change::Vet)
+                .await?;
+            return Ok(Vec::new());
+        }
         let task = self.task(id).await?;
+        if task.has_ended() && task.open_pull().is_some() {
+            return self.merge(&task, &commit, &caller).await;
+        }
         let approved = self
             .release(&task, Command::Approve { commit }, Some(caller))
             .await?;

@@ -99,7 +99,23 @@ impl Engine {
     }
 
     /// Stores the request's tasks and sets them going.
-    pub async fn submit(&self, request: Request, caller: Caller) -> Result<Vec<Task>, Problem> {
+    pub async fn submit(&self, mut request: Request, caller: Caller) -> Result<Vec<Task>, Problem> {
+        if let Some(number) = request.issue {
+            if !request.goal.is_empty()
+                || request.file.is_some()
+                || request.ready
+                || !request.tasks.is_empty()
+            {
+                return Err(Problem::invalid(
+                    "--issue takes the place of a goal, --file, --task and --ready",
+                )
+                .hint("add to the issue with --constraint"));
+            }
+            let cards = self
+                .import_issues(&self.visit_as_user(caller.clone()).await, Some(number), &[])
+                .await?;
+            request.tasks = cards.into_iter().map(|(card, _)| card.id).collect();
+        }
         let (mut batch, mut needs) = (Vec::new(), Vec::new());
         if request.ready || !request.tasks.is_empty() {
             request.check_flags()?;

@@ -56,7 +56,9 @@ impl Session {
         caller: &Environment,
         specs: impl Iterator<Item = &'a Spec>,
     ) -> Arc<Self> {
-        let mut workers: Vec<_> = specs.flat_map(Spec::players).collect();
+        let specs = Vec::from_iter(specs);
+        let mut workers: Vec<_> = specs.iter().flat_map(|spec| spec.players()).collect();
+        let forge = specs.iter().find_map(|spec| spec.destination.as_ref());
         workers.dedup();
         let scripts = workers
             .iter()
@@ -88,7 +90,7 @@ impl Session {
 
         Arc::new(Self {
             host: host.into(),
-            shell: Shell::of(caller, &workers, &user).stored(),
+            shell: Shell::of(caller, &workers, forge, &user).stored(),
             prices: Prices::with(std::mem::take(&mut user.prices)).into(),
             slots: user.verify_jobs.map_or(site.slots.clone(), |count| {
                 Slots::new(count.get().into()).into()
@@ -132,6 +134,10 @@ impl Session {
             .entry(task)
             .or_insert_with(|| Purse::having_spent(spent))
             .clone()
+    }
+
+    pub(crate) fn redactor(&self) -> &proctor_sandbox::Redactor {
+        &self.host.redactor
     }
 
     /// Saves reading them again.

@@ -143,6 +143,7 @@ fn spec(number: u32, rng: &mut Rng) -> Spec {
         },
         cold: false,
         traceparent: None,
+        destination: None,
         role: proctor_kernel::IMPLEMENTER.into(),
         roles: None,
         crew: None,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Budget, Charge, Code, Consultant, Evidence, Integration, Landing, ObjectId, Patch, Plan,
-    Reason, Spec, Step, TaskId,
+    Budget, Charge, Code, Consultant, Evidence, Integration, Landing, News, ObjectId, Patch, Plan,
+    Pull, Reason, Spec, Step, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub enum Command {
         note: Option<String>,
     },
     Landed(Landing),
+    /// About its pull request, which must be open.
+    Hear(News),
     /// Hand a task that has ended without success to other workers, or take in new work for it.
     Assign(Box<Spec>),
     /// No question of its agents is open any more.
@@ -84,6 +86,7 @@ pub enum Report {
     Merged(ObjectId),
     /// The branch is about to move. After a crash, this says what to look for on it.
     Integrating(Integration),
+    Opened(Pull),
     Integrated(Integration),
     /// The step was stopped, or did not succeed.
     Aborted(Reason),

@@ -1,5 +1,6 @@
 //! The one place that decides what a task does next.
 
+mod delivery;
 mod team;
 
 use std::collections::BTreeSet;
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use crate::reason::Consequence;
 use crate::{
     Approval, Attempt, AttemptEvent, Budget, Code, Command, Effect, Event, Evidence, Grant,
-    IMPLEMENTER, Phase, Program, Reason, Refusal, Report, Spec, Step, Task, TaskId,
+    IMPLEMENTER, News, Phase, Program, Reason, Refusal, Report, Spec, Step, Task, TaskId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +42,12 @@ impl Task {
             (Command::Halt(reason), Phase::Waiting(_)) if reason.code == Code::Cancelled => {
                 decision.rest(reason)
             }
+            (Command::Halt(reason), _)
+                if reason.code == Code::Cancelled && self.open_pull().is_some() =>
+            {
+                decision.rest(reason)
+            }
+            (Command::Hear(news), _) if self.open_pull().is_some() => decision.hear(news)?,
             (Command::Resume(_), _) if self.waits_for(Code::Readonly) => {
                 return Err(Refusal::Readonly(self.id));
             }
@@ -192,6 +199,7 @@ impl Decision {
                     .zip(patch.as_ref())
                     .map(|(codes, patch)| Approval::of_parts(patch.tree.clone(), codes, self.at));
                 let patch = patch.filter(|_| !(is_empty && may_be_empty));
+                let failure = failure.or_else(|| self.repeats_a_failure(attempt, patch.as_ref()));
                 self.note(
                     number,
                     AttemptEvent::WorkSaved {
@@ -220,6 +228,9 @@ impl Decision {
                 }
             }
             (Step::Verify, Report::Verified(evidence)) => self.judge(attempt, evidence)?,
+            (Step::Integrate, Report::Opened(pull)) => {
+                self.record(Event::Heard(News::Opened(pull)))
+            }
             (Step::Integrate, Report::Merged(tree)) => {
                 self.note(number, AttemptEvent::Merged(tree))
             }
@@ -229,6 +240,7 @@ impl Decision {
             (Step::Integrate, Report::Integrated(integration)) => {
                 self.note(number, AttemptEvent::Stepped(None));
                 self.record(Event::Entered(Phase::Done(integration)));
+                self.follow_fate();
             }
             (step, Report::Aborted(reason)) => {
                 let reason = halting.unwrap_or(reason);
@@ -457,6 +469,9 @@ impl Decision {
     }
 
     fn rest(&mut self, reason: Reason) {
+        if self.follow_fate() {
+            return;
+        }
         self.record(Event::Entered(
             match (reason.code, reason.code.consequence()) {
                 (Code::Cancelled, _) => Phase::Cancelled(reason),

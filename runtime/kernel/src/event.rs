@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Charge, Code, Consultant, Consultation, Evidence, Grant, Integration, Landing,
+    Approval, Charge, Code, Consultant, Consultation, Evidence, Grant, Integration, Landing, News,
     ObjectId, Patch, Phase, Plan, Reason, Spec, Step,
 };
 
@@ -32,6 +32,7 @@ pub enum Event {
     HaltRequested(Reason),
     Entered(Phase),
     Landed(Box<Landing>),
+    Heard(News),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -112,6 +112,13 @@ impl Evidence {
         }
     }
 
+    /// Adds reasons to ask a human, unless it has failed.
+    pub fn hold_for(&mut self, reasons: Vec<Reason>) {
+        if self.failure().is_none() && !reasons.is_empty() {
+            self.verdict = Verdict::Held([self.holds(), &reasons].concat());
+        }
+    }
+
     pub fn strength(&self) -> Strength {
         match &self.tests {
             None => Strength::ExitCodeOnly,

@@ -27,6 +27,9 @@ pub enum Code {
     Conflict,
     /// The patch passes alone, and fails with what has landed since.
     Clash,
+    /// The checks of its pull request failed.
+    CiFailed,
+    ChangesRequested,
     Rejected,
     Vetoed,
     PlanInvalid,
@@ -49,6 +52,10 @@ pub enum Code {
     /// What still fails did so on the base too.
     OldFailures,
     ApprovalRequired,
+    /// A push would publish commits or files of the user's own.
+    UnpushedWork,
+    /// A push would run the patch in a workflow that holds secrets.
+    WorkflowSecrets,
     /// A reviewer's veto stands, or it has given no verdict.
     ReviewUnresolved,
     /// The worker is stopped, to start again with the user's note.
@@ -70,6 +77,8 @@ pub enum Code {
     CapabilityRequest,
     /// The branch that the work goes on is checked out.
     BranchUnavailable,
+    /// The push or the pull request did not go through.
+    DeliveryFailed,
     BudgetExhausted,
     DailyBudgetExhausted,
     KeyRejected,
@@ -133,6 +142,8 @@ impl Code {
             Self::TestsChanged
             | Self::TestsMissing
             | Self::ReviewUnresolved
+            | Self::UnpushedWork
+            | Self::WorkflowSecrets
             | Self::ApprovalRequired => Risk::High,
             Self::OldFailures
             | Self::PlanReady
@@ -158,6 +169,8 @@ impl Code {
             | Self::ContractBundled
             | Self::Conflict
             | Self::Clash
+            | Self::CiFailed
+            | Self::ChangesRequested
             | Self::Rejected
             | Self::Vetoed
             | Self::PlanInvalid
@@ -176,6 +189,8 @@ impl Code {
             | Self::TestsMissing
             | Self::OldFailures
             | Self::ReviewUnresolved
+            | Self::UnpushedWork
+            | Self::WorkflowSecrets
             | Self::ApprovalRequired => Consequence::Hold,
             Self::Installing
             | Self::Steered
@@ -188,6 +203,7 @@ impl Code {
             | Self::Readonly
             | Self::PrerequisiteWaiting
             | Self::BranchUnavailable
+            | Self::DeliveryFailed
             | Self::BudgetExhausted
             | Self::DailyBudgetExhausted
             | Self::KeyRejected

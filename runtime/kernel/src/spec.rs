@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, Crew, ObjectId, TaskId};
+use crate::{Budget, Crew, Destination, ObjectId, TaskId};
 
 const TITLE_LENGTH: usize = 72;
 const SLUG_LENGTH: usize = 32;
@@ -42,6 +42,8 @@ pub struct Spec {
     pub crew: Option<Crew>,
     /// The W3C trace context that its trace goes on from.
     pub traceparent: Option<String>,
+    /// With one, the task is done only once its pull request has the work.
+    pub destination: Option<Destination>,
 }
 
 /// The tasks that were asked for together.

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, AttemptEvent, Code, Event, Evidence, Grant, Integration, ObjectId, Period, Plan,
-    Reason, Spec, Spend, Stage, Step, TaskId, Worker,
+    Attempt, AttemptEvent, Code, Delivery, Event, Evidence, Grant, Integration, ObjectId, Period,
+    Plan, Reason, Spec, Spend, Stage, Step, TaskId, Worker,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,7 @@ pub struct Task {
     /// The commit, on the base, that adds the packages that are.
     pub provided: Option<ObjectId>,
     pub landed: Option<Landing>,
+    pub delivery: Delivery,
     pub created: Timestamp,
     /// When it entered its phase.
     pub since: Timestamp,
@@ -120,6 +121,7 @@ impl Task {
             packages: Vec::new(),
             provided: None,
             landed: None,
+            delivery: Delivery::default(),
             created: now,
             since: now,
             timeline: Vec::new(),
@@ -205,6 +207,17 @@ impl Task {
                 spec.workers.splice(..0, self.spec.workers.clone());
                 spec.limits.budget = spec.limits.budget.after(self.spend());
                 spec.traceparent = spec.traceparent.or(self.spec.traceparent.take());
+                // A pull request that is still open goes on being the task's one.
+                if self.delivery.pull.is_some() && self.delivery.fate.is_none() {
+                    spec.destination = self.spec.destination.take();
+                } else if self.delivery.fate.is_some() || spec.destination != self.spec.destination
+                {
+                    self.delivery = Delivery {
+                        since: self.attempts.len(),
+                        ..Delivery::default()
+                    };
+                }
+
                 (self.spec, self.provided) = (*spec, None);
                 (self.plan, self.revisions, self.planning_since) =
                     (None, Vec::new(), self.consultations.len());
@@ -217,7 +230,13 @@ impl Task {
             Event::Provided(commit) => {
                 (self.packages, self.provided) = (Vec::new(), commit.or(self.provided.take()))
             }
-            Event::Entered(phase) => (self.phase, self.halting, self.since) = (phase, None, at),
+            Event::Entered(phase) => {
+                if let (Phase::Done(result), Some(_)) = (&phase, &self.delivery.pull) {
+                    self.delivery.pushed = Some(result.clone());
+                }
+                (self.phase, self.halting, self.since) = (phase, None, at)
+            }
+            Event::Heard(news) => self.hear(news),
             Event::Landed(landing) => self.landed = Some(*landing),
         }
     }
@@ -311,22 +330,18 @@ impl Task {
         worked.fold(self.spec.limits.task_time, Duration::saturating_sub)
     }
 
-    /// Whether nothing but `land` can change it any more.
+    /// Whether nothing but `land`, or news of its pull request, can change it any more.
     pub fn has_ended(&self) -> bool {
         !self.is_active() && !matches!(self.phase, Phase::Waiting(_))
     }
 
     /// Whether it has ended without success, and its own workers can simply start over.
     pub fn can_start_over(&self) -> bool {
-        let is_handed_in = self
-            .workers()
-            .iter()
-            .any(|worker| matches!(worker.program, crate::Program::Submitted(_)));
         matches!(
             self.phase,
             Phase::Failed(_) | Phase::Blocked(_) | Phase::Cancelled(_)
         ) && self.spec.team().is_none()
-            && !is_handed_in
+            && !self.is_handed_in()
     }
 
     /// The name that a branch of its own gets, if that is free.

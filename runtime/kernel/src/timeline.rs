@@ -132,6 +132,12 @@ impl Task {
                     .plan
                     .as_ref()
                     .is_some_and(|plan| plan.is_accepted && plan.ids().next().is_some());
+                if self.has_ended()
+                    && *phase == Phase::Queued
+                    && self.timeline[self.latest_period(None)].end.is_some()
+                {
+                    self.begin(Stage::Task, None, at);
+                }
                 match phase {
                     Phase::Running => {}
                     Phase::Queued if has_team && self.current().is_empty() => {

@@ -92,6 +92,25 @@ impl Tables<'_> {
         Ok(self.execute("DELETE FROM tokens WHERE name = ?", [name])? > 0)
     }
 
+    /// `repository` is its URL in the forge's API.
+    pub fn has_push_consent(self, repository: &str) -> Result<bool> {
+        Ok(self
+            .first(
+                "SELECT 1 FROM push_consents WHERE repository = ?",
+                [repository],
+                |_| Ok(()),
+            )?
+            .is_some())
+    }
+
+    pub fn add_push_consent(self, repository: &str) -> Result<()> {
+        self.execute(
+            "INSERT OR IGNORE INTO push_consents VALUES (?)",
+            [repository],
+        )
+        .map(drop)
+    }
+
     /// Takes the key for this request, unless an earlier one has.
     pub fn take_key(self, key: &str, request: &[u8]) -> Result<Option<Precedent>> {
         let now = Timestamp::now().as_second();

@@ -14,7 +14,7 @@ use crate::{Result, Tables};
 const REFRESH_READINESS: &str = "
     UPDATE tasks SET is_ready = NOT is_ready
     WHERE id = ? AND is_ready != (
-        state = 'open' AND NOT is_deleted
+        state = 'open' AND NOT is_deleted AND card ->> 'is_unvetted' IS NOT true
         AND NOT EXISTS (
             SELECT 1 FROM prerequisites JOIN tasks AS other ON other.id = prerequisite
             WHERE task = tasks.id AND other.state != 'done' AND NOT other.is_deleted)
@@ -122,6 +122,14 @@ impl Tables<'_> {
             [repository.to_string_lossy()],
             |row| Ok((row.get(1)?, (id(row)?, from_json(row, 2)?))),
         )
+    }
+
+    /// Where each card that has a source came from, be it deleted or not.
+    pub fn sources(self, repository: &Path) -> Result<Vec<(String, TaskId)>> {
+        let sql = "SELECT id, card ->> 'source' AS source FROM tasks WHERE repository = ? AND source IS NOT NULL";
+        self.all(sql, [repository.to_string_lossy()], |row| {
+            Ok((row.get(1)?, id(row)?))
+        })
     }
 
     pub fn was_purged(self, key: &str) -> Result<bool> {

@@ -13,6 +13,7 @@ use crate::{Error, Result};
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/1.sql")),
     M::up(include_str!("migrations/2.sql")),
+    M::up(include_str!("migrations/3.sql")),
 ];
 const READERS: usize = 4;
 const CACHED_STATEMENTS: usize = 128;

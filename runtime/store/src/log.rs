@@ -18,8 +18,10 @@ pub enum Selection {
     /// Those that are queued or running.
     Active,
     Waiting,
-    /// Those that have not ended.
+    /// Those that have not ended, or whose pull request is open.
     Open,
+    /// Those that have ended, and whose pull request is open.
+    Delivered,
     Of(Run),
     /// The tasks of the runs that had ended altogether by then, and that nothing on the board refers to.
     EndedBy(Timestamp),
@@ -60,9 +62,10 @@ impl Store {
     pub async fn select(&self, selection: Selection) -> Result<Vec<TaskId>> {
         self.read(move |tables| {
             let mut ids = match selection {
-                Selection::Active => tables.all("SELECT id FROM supervised WHERE ended IS NULL AND phase != 'waiting'", [], id),
+                Selection::Active => tables.all("SELECT id FROM supervised WHERE ended IS NULL AND phase IN ('queued', 'running')", [], id),
                 Selection::Waiting => tables.all("SELECT id FROM supervised WHERE ended IS NULL AND phase = 'waiting'", [], id),
                 Selection::Open => tables.all("SELECT id FROM supervised WHERE ended IS NULL", [], id),
+                Selection::Delivered => tables.all("SELECT id FROM supervised WHERE ended IS NULL AND phase IN ('done', 'failed', 'blocked')", [], id),
                 Selection::Of(run) => tables.all("SELECT id FROM supervised WHERE run = ?", [run.first.0], id),
                 Selection::EndedBy(time) => tables.all(
                     "WITH filed AS (SELECT id, parent FROM tasks WHERE card ->> 'is_filed'
@@ -161,8 +164,8 @@ impl Tables<'_> {
         self.execute(
             "INSERT INTO supervised VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT DO UPDATE SET run = ?2, phase = ?3, ended = ?4, shell = iif(?4 IS NULL, coalesce(?5, shell), NULL)
-             WHERE phase != ?3 OR ?5 IS NOT NULL",
-            params![task.id.0, task.spec.run.first.0, task.phase.state(), task.has_ended().then(|| task.since.as_second()), shell],
+             WHERE phase != ?3 OR ended IS NOT ?4 OR ?5 IS NOT NULL",
+            params![task.id.0, task.spec.run.first.0, task.phase.state(), (task.has_ended() && task.open_pull().is_none()).then(|| task.since.as_second()), shell],
         )?;
         for event in events {
             if let Event::Attempt(_, AttemptEvent::Spent(charge)) = event {

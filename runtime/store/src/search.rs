@@ -19,6 +19,8 @@ pub struct Filter {
     pub repository: Option<PathBuf>,
     /// Words that must all be in the title, the description or the labels.
     pub query: Option<String>,
+    /// Whether the query is still being typed, so that its last word may go on.
+    pub is_unfinished: bool,
     pub state: Option<State>,
     pub label: Option<String>,
     pub owner: Option<String>,
@@ -119,10 +121,16 @@ impl Tables<'_> {
             .as_deref()
             .map(phrases)
             .filter(|words| !words.is_empty());
-        let words = [filter.query.as_deref().map(phrases), label_words]
-            .into_iter()
-            .flatten()
-            .reduce(|a, b| a + " " + &b);
+        let words = [
+            filter
+                .query
+                .as_deref()
+                .map(|query| phrases(query) + if filter.is_unfinished { " *" } else { "" }),
+            label_words,
+        ]
+        .into_iter()
+        .flatten()
+        .reduce(|a, b| a + " " + &b);
         let (state, parent) = (
             filter.state.map(|state| state.to_string()),
             filter.parent.map(|id| id.0),

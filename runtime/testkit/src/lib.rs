@@ -1,9 +1,10 @@
-//! For tests only. Git, SQLite, the sandbox and the binary are real; only the model is scripted.
+//! For tests only. Git, SQLite, the sandbox and the binary are real; only the model and the forge are scripted.
 
 #![allow(clippy::unwrap_used, reason = "a harness fails a test by panicking")]
 
 mod agent;
 mod collector;
+mod github;
 mod loopback;
 mod model;
 mod outcome;
@@ -14,6 +15,7 @@ mod world;
 
 pub use agent::{Agent, call};
 pub use collector::{Collector, Span};
+pub use github::{Fault, GitHub, Place, TOKEN};
 pub use model::{KEY, Model, Reply, Seen};
 pub use outcome::{Outcome, Running};
 pub use port::Port;

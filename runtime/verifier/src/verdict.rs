@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use proctor_kernel::{Code, Evidence, ObjectId, Reason, TestResult, Verdict};
-use proctor_sandbox::git::Oid;
+use proctor_sandbox::git::{self, Oid, Repo};
 
 use crate::examination::Findings;
 use crate::grade::{Graded, Tolerance, no_longer_run};
@@ -46,6 +46,17 @@ pub struct VerifiedPatch {
 impl VerifiedPatch {
     pub fn commit(&self) -> &Oid {
         &self.commit
+    }
+
+    /// The same verdict for another commit, if that has the same tree.
+    pub fn for_twin(&self, repo: &Repo, commit: Oid) -> git::Result<Option<Self>> {
+        let mut objects = repo.objects()?;
+        Ok(
+            (objects.tree_of(&commit)? == objects.tree_of(&self.commit)?).then(|| Self {
+                commit,
+                ..self.clone()
+            }),
+        )
     }
 }
 

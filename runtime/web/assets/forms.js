@@ -1,6 +1,7 @@
 // Sends forms without leaving the page, with the key that a cookie alone lacks.
 
 import { refresh } from "./live.js";
+import { pauseButtons } from "./morph.js";
 
 const IMAGE_LIMIT = 5 << 20;
 
@@ -64,8 +65,11 @@ async function submit(event) {
   form.ariaBusy = null;
   if (!done) return;
   pasted.delete(form);
-  if (done.go && isWhole) location.assign(done.go);
-  else form.reset();
+  if (done.go && isWhole) return location.assign(done.go);
+  pauseButtons(document.body);
+  // What has been typed since it was sent stays.
+  const [text, sent] = [/** @type {HTMLInputElement | null} */ (form.querySelector("[name=text]")), fields.get("text") ?? ""];
+  if (text?.value.startsWith(sent)) text.value = text.value.slice(sent.length);
 }
 
 /** @param {ClipboardEvent} event */
@@ -76,7 +80,7 @@ function paste(event) {
     const kind = /^image\/(png|jpeg|gif|webp)$/.exec(file.type)?.[1];
     event.preventDefault();
     if (!kind || file.size > IMAGE_LIMIT) return toast("A picture is a PNG, JPEG, GIF or WebP file of up to 5 MiB.", true);
-    const name = `picture-${crypto.randomUUID().slice(0, 8)}.${kind}`;
+    const name = `picture-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}.${kind}`;
     pasted.set(field.form, (pasted.get(field.form) ?? new Map()).set(name, file));
     field.setRangeText(`![picture](${name})`, field.selectionStart, field.selectionEnd, "end");
   }

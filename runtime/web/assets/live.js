@@ -30,6 +30,9 @@ function localize(root) {
   }
 }
 
+/** @param {Element} log */
+const isScrolledToEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+
 async function read() {
   const kept = main.querySelector("[data-costly]")?.id ?? "";
   const reply = await fetch(location.href, { headers: { "x-proctor-kept": kept } });
@@ -39,7 +42,7 @@ async function read() {
   if (!reply.ok || !fresh) return warn(page.getElementById("problem")?.textContent ?? `HTTP ${reply.status}`);
 
   const log = main.querySelector("[data-follow]");
-  const isAtEnd = !log || log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  const isAtEnd = !log || isScrolledToEnd(log);
   // Someone who has scrolled up is reading, and keeps the lines that they have.
   log?.toggleAttribute("data-keep", !isAtEnd);
   const focused = document.activeElement?.id;
@@ -85,6 +88,7 @@ export function stayLive() {
   listen();
   document.addEventListener("visibilitychange", listen);
   document.addEventListener("resume", listen);
+  main.addEventListener("scroll", ({ target }) => target instanceof Element && target.hasAttribute("data-keep") && isScrolledToEnd(target) && refresh(), true);
   addEventListener("pageshow", (event) => event.persisted && listen());
   addEventListener("pagehide", () => source?.close());
   setInterval(() => {

@@ -57,6 +57,8 @@ pub(crate) struct Order {
 #[serde(rename_all = "snake_case")]
 enum Action {
     Approve,
+    Merge,
+    Vet,
     ApproveStage,
     Reject,
     Steer,
@@ -90,24 +92,32 @@ impl Order {
         let user = visit.user.within(&overview.card.repository)?;
         let (caller, text) = (user.caller(), self.text.replace("\r\n", "\n"));
         let change = async |change| engine.change_card(&user, id, change).await;
-        match self.action {
-            Action::Approve => {
-                let task = engine.task(id).await?;
-                let is_as_shown = if task.held().is_some() {
-                    !self.commit.is_empty()
-                } else {
-                    self.revision == Some(task.revisions.len())
-                };
-                if !is_as_shown {
-                    return Err(Problem::new(
-                        ProblemKind::Conflict,
-                        "what waits is not what the page showed; look again",
-                    )
-                    .into());
-                }
-                engine.approve(id, self.commit, false, caller).await?;
-                done("Approved")
+        let is_as_shown = overview.task.as_ref().is_some_and(|task| {
+            match task.held().and_then(|held| held.patch.as_ref()) {
+                Some(patch) => patch.commit.0 == self.commit,
+                None => task.awaits_acceptance() && self.revision == Some(task.revisions.len()),
             }
+        });
+        match self.action {
+            Action::Approve | Action::Reject if !is_as_shown => Err(Problem::new(
+                ProblemKind::Conflict,
+                "what waits is not what the page showed; look again",
+            )
+            .into()),
+            Action::Approve => engine
+                .approve(id, self.commit, false, caller)
+                .await
+                .map(|_| done("Approved"))?,
+            Action::Merge if self.commit.is_empty() => {
+                Err(Problem::invalid("name the commit to merge").into())
+            }
+            Action::Merge => engine
+                .approve(id, self.commit, false, caller)
+                .await
+                .map(|_| done("Merged"))?,
+            Action::Vet => change(Change::Vet)
+                .await
+                .map(|_| done("Agents may claim it"))?,
             Action::ApproveStage => change(Change::ApproveStage(self.stage.unwrap_or_default()))
                 .await
                 .map(|_| done("Approved"))?,

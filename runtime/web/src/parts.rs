@@ -119,5 +119,5 @@ pub(crate) fn empty(title: &str, advice: Markup) -> Markup {
 
 /// A button that does one thing to a task.
 pub(crate) fn act(id: TaskId, action: &str, label: &str, style: &str) -> Markup {
-    html! { form method="post" action=(task_url(id)) { button.(style) name="do" value=(action) { (label) } } }
+    html! { form id={ (action) "-" (id) } method="post" action=(task_url(id)) { button.(style) name="do" value=(action) { (label) } } }
 }

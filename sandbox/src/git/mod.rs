@@ -9,6 +9,7 @@ mod command;
 mod diff;
 mod graft;
 mod objects;
+mod remote;
 mod repo;
 mod sign;
 mod submodule;
@@ -23,6 +24,7 @@ pub use diff::{Change, FileStat};
 pub use graft::Graft;
 pub(crate) use objects::TreeWriter;
 pub use objects::{Entry, Objects, Tree};
+pub use remote::Remote;
 pub use repo::{Repo, version};
 use serde::{Deserialize, Serialize};
 

@@ -324,6 +324,17 @@ impl Repo {
         Ok(list.input(commits).text()?.lines().map(Oid::new).collect())
     }
 
+    /// Whether a commit has just this tree and these parents.
+    pub fn has_shape(&self, commit: &Oid, tree: &Oid, parents: &[Oid]) -> Result<bool> {
+        let shape = self
+            .git("rev-list -1 --no-commit-header --format=%T%x20%P")
+            .args([commit.as_str()])
+            .text()?;
+        Ok(shape
+            .split(' ')
+            .eq([tree].into_iter().chain(parents).map(Oid::as_str)))
+    }
+
     pub fn is_ancestor(&self, ancestor: &Oid, of: &Oid) -> Result<bool> {
         Ok(self
             .git("merge-base --is-ancestor")

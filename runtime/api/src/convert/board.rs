@@ -44,6 +44,7 @@ pub(crate) fn card(card: Card) -> v1::Card {
             .owner
             .filter(|_| card.state != State::Open || card.is_stalled),
         stalled: card.is_stalled,
+        unvetted: card.is_unvetted,
         ready: false,
         deleted: card.is_deleted,
         reasons: card.reasons.into_iter().map(reason).collect(),

@@ -8,8 +8,8 @@ use proctor_engine::{
 };
 use proctor_kernel::board::State;
 use proctor_kernel::{
-    Attempt, Canary, Evidence, IMPLEMENTER, Integration, Patch, Period, Phase, Reason, Spend, Step,
-    Strength, Task, Tests, Verdict,
+    Attempt, Canary, Delivery, Evidence, IMPLEMENTER, Integration, Patch, Period, Phase, Reason,
+    Spend, Step, Strength, Task, Tests, Verdict,
 };
 use proctor_proto::v1;
 use proctor_store::{Entry, Expense, Kind};
@@ -37,6 +37,8 @@ pub(crate) fn request(request: v1::SubmitRequest) -> Result<Request, Status> {
         constraints: request.constraints,
         done_when: request.done_when,
         commit: request.commit,
+        pr: request.pr,
+        issue: request.issue,
         goal: request.goal,
         file: request.file.map(Into::into),
         workers: request.workers,
@@ -142,6 +144,7 @@ pub(crate) fn task(task: Task) -> v1::Task {
     v1::Task {
         id: task.id.to_string(),
         title: task.spec.title(),
+        pull_request: pull_request(&task.delivery),
         timeline: task
             .timeline
             .iter()
@@ -202,6 +205,20 @@ pub(crate) fn task(task: Task) -> v1::Task {
         created_ms: task.created.as_millisecond(),
         since_ms: task.since.as_millisecond(),
     }
+}
+
+fn pull_request(delivery: &Delivery) -> Option<v1::PullRequest> {
+    let pull = delivery.pull.clone()?;
+    Some(v1::PullRequest {
+        number: pull.number,
+        url: pull.url,
+        state: delivery.state().into(),
+        head: delivery
+            .pushed
+            .as_ref()
+            .map(|pushed| pushed.tip.to_string()),
+        trouble: delivery.trouble.clone(),
+    })
 }
 
 fn period(task: &Task, period: &Period) -> v1::Period {

@@ -80,6 +80,7 @@ impl BoardService for Service {
         let filter = Filter {
             repository: None,
             query: request.query,
+            is_unfinished: false,
             state: request
                 .state
                 .as_deref()
@@ -360,6 +361,27 @@ impl BoardService for Service {
             })
             .boxed()
             .into())
+    }
+
+    async fn import_issues(
+        &self,
+        request: Request<v1::ImportIssuesRequest>,
+    ) -> Reply<v1::ImportIssuesResponse> {
+        let v1::ImportIssuesRequest { caller, labels } = request.into_inner();
+        let cards = self
+            .engine
+            .import_issues(&self.user(caller).await?, None, &labels)
+            .await
+            .map_err(status)?;
+        let (new, known): (Vec<_>, Vec<_>) = cards.into_iter().partition(|(_, is_new)| *is_new);
+        Ok(v1::ImportIssuesResponse {
+            cards: new
+                .into_iter()
+                .map(|(card, _)| convert::card(card))
+                .collect(),
+            known: known.len() as u64,
+        }
+        .into())
     }
 
     async fn import(&self, request: Request<v1::ImportRequest>) -> Reply<v1::ImportResponse> {

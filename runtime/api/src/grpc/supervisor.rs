@@ -163,9 +163,12 @@ impl SupervisorService for Service {
             as_known,
             convert::caller(caller)?,
         );
+        let tasks = tasks(approved.await)?;
         Ok(v1::ApproveResponse {
-            tasks: tasks(approved.await)?,
-            settled: None,
+            settled: tasks
+                .is_empty()
+                .then(|| format!("task {id} is vetted, and agents may claim it")),
+            tasks,
         }
         .into())
     }

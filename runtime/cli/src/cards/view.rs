@@ -11,6 +11,7 @@ fn state(card: &Card) -> &str {
     match card {
         Card { deleted: true, .. } => "deleted",
         Card { stalled: true, .. } => "stalled",
+        Card { unvetted: true, .. } => "unvetted",
         Card { ready: true, .. } => "ready",
         _ => &card.state,
     }

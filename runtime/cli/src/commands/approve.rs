@@ -5,14 +5,14 @@ use crate::failure::Result;
 use crate::follow::Attendance;
 use crate::terminal::Format;
 
-/// Let a held patch go on to its branch, or grant what an agent has asked for
+/// Approve a held patch, a plan, a request or an imported task, or merge a pull request
 ///
 /// The approval is for that patch alone, and lasts a day. `proctor show` says why it is held.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Approve {
     /// A task, or a request such as q12
     id: String,
-    /// Approve only if the held patch is this commit
+    /// Approve only if the held patch, or the pull request's head, is this commit
     #[arg(long, value_name = "HASH")]
     commit: Option<String>,
     /// Accept the old failures that it is held for, in later tasks too

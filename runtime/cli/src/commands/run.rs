@@ -13,7 +13,7 @@ const NAMED_PATHS: usize = 3;
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Run {
     /// What to do, as you would tell a colleague
-    #[arg(required_unless_present_any = ["file", "tasks", "ready"])]
+    #[arg(required_unless_present_any = ["file", "tasks", "ready", "issue"])]
     pub(super) goal: Option<String>,
     /// Many tasks, which land on one branch; the other flags are their defaults
     #[arg(long, value_name = "TASKS.toml")]
@@ -24,6 +24,12 @@ pub(crate) struct Run {
     /// Every task of code on the board that is ready, or will be through the others
     #[arg(long)]
     pub(super) ready: bool,
+    /// An issue on GitHub, in place of a goal
+    #[arg(long, value_name = "N")]
+    pub(super) issue: Option<u64>,
+    /// End with a draft pull request, which the supervisor then looks after
+    #[arg(long)]
+    pub(super) pr: bool,
     #[command(flatten)]
     pub(super) players: Players,
     /// The command that judges the work [default: from proctor.toml, else detected]
@@ -163,6 +169,8 @@ impl Run {
             done_when: self.done_when,
             autonomy: self.autonomy,
             commit: self.commit,
+            pr: self.pr,
+            issue: self.issue,
             verify: self.verify,
             must_pass: self.must_pass,
             hidden: self.hidden,

@@ -167,6 +167,9 @@ fn row(task: &Task) -> String {
     };
     let remark = match (task.state(), task.reasons.first()) {
         (State::Done, _) if task.landing.is_some() => "landed".into(),
+        (State::Done, _) if let Some(pull) = &task.pull_request => {
+            inert(pull.trouble.as_ref().unwrap_or(&pull.url))
+        }
         (State::Done, _) => task.branch.clone().unwrap_or("no patch".into()),
         (_, Some(reason)) => inert(first_line(&reason.message)),
         (State::Proposed, None) => format!("in the plan of {}", task.parent()),

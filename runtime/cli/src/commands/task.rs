@@ -100,7 +100,16 @@ pub(crate) enum Task {
     /// Write the board as Markdown files
     Export(Folder),
     /// Take in Markdown files: exported, edited or written by hand
-    Import(Folder),
+    Import {
+        #[command(flatten)]
+        folder: Folder,
+        /// Take in the open issues from GitHub instead; no agent gets one before you approve it
+        #[arg(long, conflicts_with_all = ["path", "force"])]
+        github: bool,
+        /// Only the issues that have this label
+        #[arg(long = "label", value_name = "LABEL", requires = "github")]
+        labels: Vec<String>,
+    },
     /// Import, and then export
     Sync {
         #[command(flatten)]
@@ -504,7 +513,28 @@ impl Task {
                     .await?
                     .print(format);
             }
-            Self::Import(folder) => {
+            Self::Import {
+                github: true,
+                labels,
+                ..
+            } => {
+                let v1::ImportIssuesResponse { cards, known } = board
+                    .import_issues(v1::ImportIssuesRequest { caller, labels })
+                    .await?
+                    .into_inner();
+                let table = if cards.is_empty() {
+                    String::new()
+                } else {
+                    view::table(&cards)
+                };
+                format.print(json!({"tasks": cards, "known": known}), &table)?;
+                terminal::tell(format_args!(
+                    "{} new, {known} here already; read one with `proctor task show ID`, and vet it with `proctor approve ID`",
+                    cards.len()
+                ));
+                return Ok(code);
+            }
+            Self::Import { folder, .. } => {
                 return folder
                     .open(shell, supervisor)?
                     .import()

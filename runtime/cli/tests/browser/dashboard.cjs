@@ -77,12 +77,15 @@ test("a tab that slept is right when it wakes", async () => {
   await cardIn("test", id).waitFor();
 });
 
-test("a transcript grows while it is watched", async () => {
+test("a transcript grows while it is watched, and its task's end takes no text and no click", async () => {
   const id = JSON.parse(sh("proctor run Talk --json --detach --command 'for n in $(seq 1000); do echo tick $n.; sleep 0.1; done'")).tasks[0].id;
   await page.goto(`${origin}/tasks/${id}/transcript`);
   await page.getByText(`tick ${(await page.locator(".output").count()) + 3}.`).waitFor();
-  await page.getByRole("button", { name: "Cancel" }).click();
+  await page.getByLabel("A note to the agents").fill("Half a thought");
+  await page.getByRole("button", { name: "Cancel" }).dblclick({ delay: 150 });
   await page.getByRole("button", { name: "Retry" }).waitFor();
+  assert.equal(await page.getByLabel("A note to the agents").inputValue(), "Half a thought");
+  assert.equal(JSON.parse(sh(`proctor task list --deleted --json`)).tasks.length, 0);
 });
 
 test("script in a title, a comment, a file's name, a diff or a picture stays text", async () => {

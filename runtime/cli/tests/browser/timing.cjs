@@ -38,7 +38,7 @@ function report(what, times) {
       });
       const started = performance.now();
       const body = JSON.stringify({ caller: { cwd }, card: { title, priority: 99 } });
-      fetch("/proctor.v1.BoardService/CreateCard", { method: "POST", body, headers: { "x-proctor-key": localStorage.key } });
+      fetch("/proctor.v1.BoardService/CreateCard", { method: "POST", body, headers: { "x-proctor-key": localStorage.getItem("key") } });
       await shown;
       return performance.now() - started;
     }, [`Change ${round}.`, process.cwd()]);

@@ -12,7 +12,12 @@ const LAYERS: &[&[&str]] = &[
         "proctor-proto",
         "proctor-sandbox",
     ],
-    &["proctor-store", "proctor-verifier", "proctor-workers"],
+    &[
+        "proctor-forge",
+        "proctor-store",
+        "proctor-verifier",
+        "proctor-workers",
+    ],
     &["proctor-engine"],
     &["proctor-api", "proctor-web"],
     &["proctor"],

@@ -236,15 +236,29 @@ fn an_approval_is_for_the_patch_that_was_shown_and_nothing_is_dragged_past_the_g
         "look again",
     );
 
-    submit(&port, "/tasks/1", "do=reject&text=Try+43", 200, "Rejected");
+    submit(
+        &port,
+        "/tasks/1",
+        &format!("do=reject&text=Try+43&commit={first}"),
+        200,
+        "Rejected",
+    );
     let second =
         world.proctor(&["wait", "1", "--json"]).exits(3).task()["attempts"][1]["commit"].take();
+    assert!(!page(&port, "/tasks/1/diff?attempt=1").contains("value=\"approve\""));
+    submit(
+        &port,
+        "/tasks/1",
+        &format!("do=reject&commit={first}"),
+        409,
+        "look again",
+    );
     submit(
         &port,
         "/tasks/1",
         &format!("do=approve&commit={first}"),
-        400,
-        "not the one named",
+        409,
+        "look again",
     );
     submit(
         &port,
@@ -293,6 +307,33 @@ fn a_person_answers_steers_cancels_and_retries_from_there() {
 }
 
 #[test]
+fn a_retry_takes_the_card_as_it_is_now() {
+    let world = sample();
+    world.sh("proctor task create Old --owns docs/**; proctor task create First");
+    let worker = format!("{FIX}; echo \"$PROCTOR_GOAL\"");
+    world
+        .proctor(&[
+            "run",
+            "--task=1",
+            "--attempts=1",
+            "--constraint=Be quick",
+            "--command",
+            &worker,
+        ])
+        .exits(1);
+    world.sh("proctor task edit 1 --title New --owns answer --depends-on 2");
+    world
+        .proctor(&["retry", "1"])
+        .exits(2)
+        .says("depends on task 2");
+    world.sh("proctor task edit 1 --clear depends_on");
+    assert_eq!(
+        world.proctor(&["retry", "1", "--json"]).exits(0).task()["goal"],
+        "New\n\nConstraints:\n- Be quick"
+    );
+}
+
+#[test]
 fn cards_are_made_found_changed_and_restored_across_repositories() {
     let world = sample();
     let port = world.listen(&[]);
@@ -315,7 +356,7 @@ fn cards_are_made_found_changed_and_restored_across_repositories() {
     world.sh("git clone -q . ../other; cd ../other; proctor task create Till");
     for (path, has_cart, has_till) in [
         ("/", true, true),
-        ("/?q=till", false, true),
+        ("/?q=til", false, true),
         ("/?label=b", true, false),
         (&format!("/?repo={repository}"), true, false),
         ("/?show=done", false, false),
@@ -328,6 +369,14 @@ fn cards_are_made_found_changed_and_restored_across_repositories() {
         );
     }
 
+    let form = page(&port, "/tasks/1/edit");
+    let seen = form
+        .split_once("name=\"seen\" value=")
+        .unwrap()
+        .1
+        .split('"')
+        .nth(1)
+        .unwrap();
     submit(
         &port,
         "/tasks/1",
@@ -345,16 +394,16 @@ fn cards_are_made_found_changed_and_restored_across_repositories() {
     submit(
         &port,
         "/tasks/1/edit",
-        "version=1&title=Lost",
-        409,
-        "version 2",
+        &format!("seen={seen}&title=Basket&priority=3"),
+        200,
+        "Saved",
     );
     submit(
         &port,
         "/tasks/1/edit",
-        "version=2&title=Basket&priority=3",
-        200,
-        "Saved",
+        &format!("seen={seen}&title=Lost"),
+        409,
+        "somebody else",
     );
     submit(&port, "/tasks/1", "do=delete", 200, "Deleted");
     assert!(page(&port, "/deleted").contains("Basket") && !page(&port, "/").contains("Basket"));

@@ -20,6 +20,7 @@ mod crashes;
 mod dashboard;
 mod eval;
 mod gateway;
+mod github;
 mod install;
 mod interop;
 mod knowledge;

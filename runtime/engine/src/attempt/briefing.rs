@@ -179,6 +179,9 @@ impl Context {
                 displaced: start.displaced.clone().map(|(patch, _)| patch),
             })
         });
+        let comments = self.task.delivery.unanswered().map(|comment| {
+let remark = "Do what it asks of the code, if that serves the goal. Your last message is posted as the reply.";
+Section::new(format!("A review comment by {}", comment.author), remark, &comment.text) });
         Brief {
             task: self.task.id.to_string(),
             goal: spec.goal.clone(),
@@ -190,7 +193,7 @@ impl Context {
             ),
             abilities: role.tools.clone(),
             notes,
-            context,
+            context: context.into_iter().chain(comments).collect(),
             patch: start
                 .patch
                 .as_ref()

@@ -204,6 +204,7 @@ impl Context {
             goal: card.goal(),
             role: name.into(),
             after,
+            destination: None,
             traceparent: Some(crate::telemetry::Spot::of(&self.task, None).traceparent()),
             owns,
             target: leader.team().map(|team| team.branch.clone()),

@@ -62,7 +62,12 @@ impl Context {
 
     /// If the branch did move, the task is done, and must not land again.
     fn rescue_integration(&self, repo: &Repo) -> Option<Report> {
-        let integration = self.attempt().integrating.clone()?;
+        // A delivery is done again, which finds whatever has arrived.
+        let integration = self
+            .attempt()
+            .integrating
+            .clone()
+            .filter(|_| self.task.spec.destination.is_none())?;
         let tip = repo.tip(&integration.branch).ok()??;
         repo.is_ancestor(&oid(&integration.tip), &tip)
             .ok()?

@@ -193,11 +193,18 @@ impl Context {
         })
     }
 
+    pub(crate) fn trailers(&self) -> String {
+        format!(
+            "Proctor-Task: {}\nProctor-Worker: {}\n",
+            self.task.id,
+            self.worker().name
+        )
+    }
+
     pub(crate) fn commit_message(&self) -> String {
         let spec = &self.task.spec;
-        let (title, worker) = (spec.title(), &self.task.worker_of(self.attempt()).name);
+        let (title, trailers) = (spec.title(), self.trailers());
         let body = spec.goal.strip_prefix(&title).unwrap_or(&spec.goal).trim();
-        let trailers = format!("Proctor-Task: {}\nProctor-Worker: {worker}\n", self.task.id);
         let parts: Vec<_> = [&title, body, &trailers]
             .into_iter()
             .filter(|part| !part.is_empty())

@@ -17,7 +17,7 @@ use crate::{object_id, oid};
 impl Context {
     /// The lab for work on `base`. A worker gets the dependencies that were approved for the work
     /// it goes on with. A patch is judged only with its own.
-    pub(super) async fn lab(
+    pub(crate) async fn lab(
         &self,
         session: &Arc<Session>,
         base: &Oid,
@@ -131,6 +131,13 @@ impl Context {
             spec.checks.verify
         ));
         let mut judgement = lab.judge(candidate).await.map_err(unjudged)?;
+        if judgement.evidence.failure().is_none() {
+            judgement.evidence.hold_for(
+                self.holds_before_push(session, oid(&patch.commit))
+                    .await
+                    .map_err(environment_error)?,
+            );
+        }
         let (id, number, results) = (
             self.task.id,
             self.number,
@@ -157,6 +164,9 @@ impl Context {
         queue: Option<Door>,
         stop: &CancellationToken,
     ) -> Result<Report, Reason> {
+        if let Some(destination) = &self.task.spec.destination {
+            return self.publish(&session, destination, patch, stop).await;
+        }
         if let Some(queue) = queue {
             return queue.integrate(self.clone(), session, patch, stop).await;
         }

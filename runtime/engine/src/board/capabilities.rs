@@ -262,6 +262,9 @@ impl Engine {
         if card.parent != Some(parent) || card.is_deleted {
             return Err(Denial::refused(format!("task {parent} has no subtask {id}")).into());
         }
+        if card.is_unvetted {
+            return Err(card.unvetted().into());
+        }
         if !is_attempts {
             self.submit(
                 Request {
@@ -335,6 +338,7 @@ fn helper_spec(parent: &Task, card: &Card, budget: Budget) -> Result<Spec, Probl
         goal: card.goal(),
         name: None,
         after: Vec::new(),
+        destination: None,
         traceparent: Some(crate::telemetry::Spot::of(parent, None).traceparent()),
         owns: if spec.owns.is_empty() {
             intake::globs("owns", &card.owns)?

@@ -38,7 +38,7 @@ pub struct Column {
 #[derive(Debug, Clone)]
 pub struct Glance {
     pub columns: Vec<Column>,
-    /// The state of each card that matches the filter, whichever states were asked for.
+    /// The state of each card of the repository, whatever else was asked for.
     pub states: Vec<State>,
 }
 
@@ -180,6 +180,16 @@ impl Engine {
                     tiles: tiles.collect::<Result<_, _>>()?,
                 });
             }
+            let is_narrowed =
+                filter.query.is_some() || filter.label.is_some() || filter.owner.is_some();
+            let all = if is_narrowed {
+                tables.list(&Filter {
+                    repository: filter.repository,
+                    ..Filter::default()
+                })?
+            } else {
+                all
+            };
             Ok(Glance {
                 columns,
                 states: all.iter().map(|own| own.state).collect(),

@@ -42,7 +42,7 @@ impl Engine {
                         .find(&open)?
                         .into_iter()
                         .map(|(card, _)| card)
-                        .filter(|card| card.kind == Kind::Code),
+                        .filter(|card| card.kind == Kind::Code && !card.is_unvetted),
                 );
             }
             waiting.sort_by_key(|card| (-card.priority, card.id));

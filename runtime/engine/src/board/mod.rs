@@ -179,6 +179,7 @@ impl Engine {
             self.deliver_webhooks(),
             self.keep_search_current(),
             self.keep_gauges(),
+            self.watch_pulls(),
             self.stay_for_browsers()
         );
     }

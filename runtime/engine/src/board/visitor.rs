@@ -228,7 +228,7 @@ impl Engine {
     }
 
     /// From `proctor.toml` at the main work tree's HEAD, so that all work trees have the same ones.
-    pub(super) async fn stages(
+    pub(crate) async fn stages(
         &self,
         repository: &Path,
         env: &Environment,

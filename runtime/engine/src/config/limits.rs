@@ -98,6 +98,10 @@ pub(crate) fn resolve(
 }
 
 impl Config {
+    pub(crate) fn poll_period(&self) -> Duration {
+        self.github_poll.unwrap_or(Duration::from_secs(30))
+    }
+
     pub(crate) fn daily_budget(&self) -> Money {
         self.daily_budget_usd.unwrap_or(DAILY_BUDGET)
     }

@@ -50,6 +50,8 @@ pub(crate) struct Config {
     daily_budget_usd: Option<Money>,
     #[serde(deserialize_with = "duration")]
     checkpoint: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    github_poll: Option<Duration>,
     pub(crate) providers: BTreeMap<Provider, ProviderAccount>,
     pub(crate) retention: Retention,
     pub(crate) stages: Vec<Stage>,
@@ -165,6 +167,7 @@ impl Config {
             ),
             ("daily_budget_usd", config.daily_budget_usd.is_none()),
             ("checkpoint", config.checkpoint.is_none()),
+            ("github_poll", config.github_poll.is_none()),
             ("providers", config.providers.is_empty()),
             ("lease", config.lease.is_none()),
             ("policy", config.policy.is_empty()),

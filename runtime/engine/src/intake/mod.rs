@@ -10,9 +10,10 @@ use std::sync::Arc;
 pub(crate) use checks::{checks_at, globs};
 use proctor_kernel::board::Card;
 use proctor_kernel::{
-    Checks, IMPLEMENTER, Integration, ObjectId, Program, Run, Spec, TaskId, Worker,
+    Checks, Destination, IMPLEMENTER, Integration, ObjectId, Program, Run, Spec, TaskId, Worker,
 };
 use proctor_sandbox::git::{Merge, Objects, Oid, Repo};
+pub(crate) use request::with_terms_of;
 pub use request::{BudgetRequest, Request};
 use tasks_file::Entry;
 
@@ -21,7 +22,7 @@ use crate::config::Config;
 use crate::roles::Roles;
 use crate::session::Session;
 use crate::site::Site;
-use crate::{Caller, Problem, TRACEPARENT, object_id, oid};
+use crate::{Caller, Problem, TRACEPARENT, delivery, object_id, oid};
 
 const DEFAULT_JOBS: u32 = 8;
 const TRACEPARENT_LIMIT: usize = 256;
@@ -78,7 +79,7 @@ pub(crate) fn admit(
         .as_deref()
         .or((ids.len() > 1).then_some("board".as_ref()));
     let shared = title
-        .filter(|_| request.into.is_none())
+        .filter(|_| request.into.is_none() && !request.pr)
         .map(|title| free_branch(&repo, run, title))
         .transpose()?;
     for (spec, entry) in specs.iter_mut().zip(entries) {
@@ -229,6 +230,17 @@ fn specify(
         model: None,
         subscription: false,
     }));
+    if request.pr && (base != own || entries.iter().any(|entry| !entry.after.is_empty())) {
+        return Err(Problem::invalid("each task of --pr has a pull request of its own, so none can come after work that is not merged").hint("run that task first, and this one once it is merged"));
+    }
+    let destination = request
+        .pr
+        .then(|| delivery::destination(&repo, request.base.as_deref(), env))
+        .transpose()?;
+    let destination = destination.map(|own| Destination {
+        closes: request.issue,
+        ..own
+    });
     let mut specs = Vec::new();
     for Entry {
         name, request: own, ..
@@ -286,6 +298,7 @@ fn specify(
                 },
                 limits: own.limits([&project, &user])?,
                 cold: request.cold,
+                destination: destination.clone(),
                 traceparent: env
                     .get(TRACEPARENT)
                     .filter(|value| value.len() <= TRACEPARENT_LIMIT)

@@ -18,6 +18,18 @@ use crate::{Problem, recon, worker};
 const TEXT_LIMIT: usize = 100 << 10;
 const ATTEMPT_LIMIT: u32 = 100;
 const CANDIDATE_LIMIT: u32 = 32;
+/// How the lists begin that follow a goal.
+const TERMS: [&str; 2] = ["\n\nConstraints:\n- ", "\n\nIt is done when:\n- "];
+
+/// A card's goal, with the lists that an earlier run had added to it.
+pub(crate) fn with_terms_of(goal: String, earlier: &str) -> String {
+    let start = TERMS
+        .iter()
+        .filter(|heading| !goal.contains(*heading))
+        .filter_map(|heading| earlier.find(heading))
+        .min();
+    goal + start.map_or("", |start| &earlier[start..])
+}
 
 /// The flags of `proctor run`. With a tasks file, they are the defaults for each of its tasks.
 #[derive(Debug, Clone, Default)]
@@ -52,6 +64,10 @@ pub struct Request {
     pub done_when: Vec<String>,
     /// Work that is done already, to be judged in place of a worker's.
     pub commit: Option<String>,
+    /// Whether each task ends with a pull request.
+    pub pr: bool,
+    /// An issue on the forge, in place of a goal.
+    pub issue: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -94,6 +110,7 @@ impl Request {
                 "--worker and --command",
             ),
             (self.base.is_some() && self.dirty, "--base and --dirty"),
+            (self.pr && self.into.is_some(), "--pr and --into"),
             (
                 self.team && (self.file.is_some() || self.ready || self.tasks.len() > 1),
                 "--team and several tasks",
@@ -226,13 +243,10 @@ impl Request {
 
     /// With what else the user has said about it.
     pub(super) fn whole_goal(&self) -> String {
-        let lists = [
-            ("Constraints", &self.constraints),
-            ("It is done when", &self.done_when),
-        ];
-        let lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
+        let lists = TERMS.into_iter().zip([&self.constraints, &self.done_when]);
+        let lists = lists.filter(|(_, items)| !items.is_empty());
         lists.fold(self.goal.trim().to_owned(), |goal, (heading, items)| {
-            format!("{goal}\n\n{heading}:\n- {}", items.join("\n- "))
+            format!("{goal}{heading}{}", items.join("\n- "))
         })
     }
 

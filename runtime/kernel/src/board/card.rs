@@ -32,6 +32,9 @@ pub struct Card {
     pub collaborators: BTreeMap<String, Part>,
     /// Where it came from, outside Proctor.
     pub source: Option<String>,
+    /// Whether it is a stranger's text that no human has let agents work on yet.
+    #[serde(alias = "unvetted")]
+    pub is_unvetted: bool,
     /// The role that is to do it, if that is not the implementer.
     pub role: Option<String>,
     pub stage: String,
@@ -252,6 +255,7 @@ impl Card {
                 State::Proposed | State::Open | State::Failed | State::Blocked | State::Cancelled,
             ) => {
                 (self.owner, self.is_stalled, self.pin) = (None, false, None);
+                self.is_unvetted = false;
                 if self.stage == FIRST && !self.is_gated {
                     self.stage = WORK.into();
                 }
@@ -266,6 +270,10 @@ impl Card {
     pub fn follow(&mut self, task: &Task) {
         self.reasons = task.reasons().to_vec();
         self.owns.clone_from(&task.spec.owns);
+        // Its pull request has brought it back.
+        if self.stage == DONE {
+            self.stage = WORK.into();
+        }
         self.state = match &task.phase {
             Phase::Failed(_) | Phase::Blocked(_) if self.owner.is_some() => State::Claimed,
             Phase::Queued if task.is_delegating() => State::Running,

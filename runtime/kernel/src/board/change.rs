@@ -26,6 +26,7 @@ pub enum Change {
     Cancel,
     Reopen,
     ApproveStage(String),
+    Vet,
     Delete(Option<u32>),
     Restore,
 }
@@ -61,6 +62,7 @@ impl Change {
             Self::Cancel => ("cancelled", String::new()),
             Self::Reopen => ("reopened", String::new()),
             Self::ApproveStage(stage) => ("approved", stage.clone()),
+            Self::Vet => ("vetted", String::new()),
             Self::Delete(_) => ("deleted", String::new()),
             Self::Restore => ("restored", String::new()),
         }
@@ -129,6 +131,7 @@ impl Card {
                 Change::Stall
                 | Change::Cancel
                 | Change::Reopen
+                | Change::Vet
                 | Change::ApproveStage(_)
                 | Change::Restore,
                 _,
@@ -145,6 +148,10 @@ impl Card {
             }
             (Change::Edit(_, edit), _) => card.edit(*edit, actor, around)?,
             (Change::Claim { .. }, _) if self.is_claimed_by(actor) => {}
+            (Change::Claim { .. }, _) if actor.is_agent() && self.is_unvetted => {
+                return Err(self.unvetted());
+            }
+            (Change::Vet, _) => card.is_unvetted = false,
             (Change::Claim { lease, pin }, State::Open | State::Failed | State::Blocked) => {
                 card.claim(actor, lease, pin, around)?
             }
@@ -212,6 +219,13 @@ impl Card {
         Ok(card)
     }
 
+    pub fn unvetted(&self) -> Denial {
+        let id = self.id;
+        Denial::forbidden(format!(
+            "task {id} was imported, and waits for the user's `proctor approve {id}`"
+        ))
+    }
+
     fn check_version(
         &self,
         seen: Option<u32>,
@@ -276,6 +290,7 @@ impl Card {
         (self.state, self.owner, self.lease, self.is_stalled) =
             (State::Claimed, Some(actor.name().into()), lease, false);
         self.reasons.clear();
+        self.is_unvetted = false;
         Ok(())
     }
 }

@@ -63,6 +63,7 @@ fn spec(goal: &str) -> Spec {
         roles: None,
         crew: None,
         traceparent: None,
+        destination: None,
     }
 }
 

@@ -52,6 +52,7 @@ pub(crate) async fn show(visit: Visit, Query(search): Query<Search>) -> Result {
     let filter = Filter {
         repository: visit.chosen.clone(),
         query: given(&search.q),
+        is_unfinished: true,
         label: given(&search.label),
         owner: given(&search.owner),
         limit: search.cards(),
@@ -91,6 +92,7 @@ pub(crate) async fn show(visit: Visit, Query(search): Query<Search>) -> Result {
             }
         }
         (search.form(&visit))
+        @if let Ok(id) = search.q.trim().parse() { p.toolbar { a href=(parts::task_url(id)) { "Open task " (id) } } }
         @if glance.columns.iter().any(|column| column.count > 0) {
             div.columns #columns { @for column in &glance.columns { (search.column(&visit, column)) } }
         } @else if is_filtered {

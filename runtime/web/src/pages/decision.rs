@@ -53,17 +53,21 @@ pub(super) fn verdict(task: &Task) -> Markup {
         .map(|patch| &*patch.commit.0);
     html! {
         @if commit.is_some() || task.awaits_acceptance() {
+            @let shown = html! {
+                input type="hidden" name="commit" value=[commit];
+                input type="hidden" name="revision" value=(task.revisions.len());
+            };
             div.row {
                 @if !task.waits_for(Code::Readonly) {
-                    form method="post" action=(task_url(task.id)) {
-                        input type="hidden" name="commit" value=[commit];
-                        input type="hidden" name="revision" value=(task.revisions.len());
+                    form id={ "approve-" (commit.unwrap_or("plan")) (task.revisions.len()) } method="post" action=(task_url(task.id)) {
+                        (shown)
                         button.primary name="do" value="approve" {
                             @if let Some(commit) = commit { "Approve " code { (format!("{commit:.7}")) } } @else { "Accept the plan" }
                         }
                     }
                 }
                 form.row.wide #reject method="post" action=(task_url(task.id)) {
+                    (shown)
                     input.wide name="text" placeholder="What should change? With no note, the task fails" aria-label="What should change";
                     button name="do" value="reject" { "Reject" }
                 }

@@ -1,11 +1,12 @@
 //! The form that makes a task, or changes one.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 
 use axum::Form;
 use axum::extract::Path;
 use maud::{Markup, html};
-use proctor_engine::Problem;
+use proctor_engine::{Problem, ProblemKind};
 use proctor_kernel::TaskId;
 use proctor_kernel::board::{Card, Change, Edit, Kind};
 use serde::Deserialize;
@@ -21,8 +22,8 @@ use crate::visit::Visit;
 pub(crate) struct Fields {
     repository: PathBuf,
     kind: Kind,
-    /// The one that the form was opened on, so that nobody's change since is overwritten.
-    version: Option<u32>,
+    /// The [`digest`] of the card that the form was opened on, so that nobody's edit since is overwritten.
+    seen: u64,
     title: String,
     description: String,
     priority: String,
@@ -108,13 +109,13 @@ pub(crate) async fn edit(visit: Visit, Path(id): Path<TaskId>) -> Result {
         visit.engine.card(&visit.user, id).await?.card,
         format!("Edit task {id}"),
     );
-    let version = html! { input type="hidden" name="version" value=(card.version); };
+    let seen = html! { input type="hidden" name="seen" value=(digest(&card)); };
     Ok(Page {
         title: &title,
         section: "/",
         live: None,
     }
-    .render(&visit, form(&title, "Save", &task_url(id), &card, version)))
+    .render(&visit, form(&title, "Save", &task_url(id), &card, seen)))
 }
 
 pub(crate) async fn save(
@@ -122,18 +123,40 @@ pub(crate) async fn save(
     Path(id): Path<TaskId>,
     Form(fields): Form<Fields>,
 ) -> Result<Done> {
+    let card = visit.engine.card(&visit.user, id).await?.card;
+    if digest(&card) != fields.seen {
+        return Err(Problem::new(
+            ProblemKind::Conflict,
+            format!("somebody else has edited task {id}"),
+        )
+        .hint("keep a copy of your text, and load this form again")
+        .into());
+    }
     visit
         .engine
         .change_card(
             &visit.user,
             id,
-            Change::Edit(fields.version, fields.into_edit()?.into()),
+            Change::Edit(Some(card.version), fields.into_edit()?.into()),
         )
         .await?;
     Ok(Done {
         said: "Saved".into(),
         go: Some(task_url(id)),
     })
+}
+
+/// Of the fields that the form sets. A card's version also changes with its state.
+fn digest(card: &Card) -> u64 {
+    let fields = (
+        card.goal(),
+        card.priority,
+        &card.labels,
+        &card.owns,
+        &card.depends_on,
+        card.parent,
+    );
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(fields)
 }
 
 fn form(heading: &str, verb: &str, back: &str, card: &Card, own_fields: Markup) -> Markup {

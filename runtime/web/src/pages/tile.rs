@@ -55,6 +55,7 @@ pub(super) fn standing(visit: &Visit, card: &Card, task: Option<&Task>) -> Marku
     html! {
         @match (card.state, task, card.reasons.first()) {
             (State::Open, ..) if card.is_stalled => (chip("warn", format!("{owner} went silent"))),
+            (State::Open, ..) if card.is_unvetted => (chip("warn", "unvetted")),
             (State::Open, ..) => {},
             (State::Claimed, ..) => (say(format!("with {owner}"))),
             (State::Running, Some(_), _) if is_paused => (chip("warn", "rate limited")),
@@ -68,6 +69,7 @@ pub(super) fn standing(visit: &Visit, card: &Card, task: Option<&Task>) -> Marku
                 }
             },
             (State::Done, Some(task), _) if task.landed.is_some() => (say("landed".into())),
+            (State::Done, Some(task), _) if task.open_pull().is_some() => (say("pull request".into())),
             (State::Done, Some(_), _) if card.result.is_some() => (say("verified".into())),
             (State::Waiting | State::Failed, _, Some(why)) => (say(words(why.code))),
             (state, ..) => (say(state.to_string())),

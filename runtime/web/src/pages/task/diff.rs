@@ -23,7 +23,6 @@ const KEPT: &str = "x-proctor-kept";
 
 #[derive(Deserialize)]
 pub(crate) struct Place {
-    attempt: Option<u32>,
     #[serde(default)]
     page: usize,
 }
@@ -31,12 +30,9 @@ pub(crate) struct Place {
 pub(crate) async fn show(
     subject: Subject,
     headers: HeaderMap,
-    Query(Place { attempt, page }): Query<Place>,
+    Query(Place { page }): Query<Place>,
 ) -> Result {
-    let Some((shown, patch)) = subject
-        .attempt(attempt)
-        .and_then(|own| Some((own, own.saved()?)))
-    else {
+    let Some((shown, patch)) = subject.attempt().and_then(|own| Some((own, own.saved()?))) else {
         let advice = html! { "A worker's changes show here from its first checkpoint on." };
         return Ok(subject.render("/diff", empty("No work is saved yet", advice)));
     };
@@ -53,16 +49,11 @@ pub(crate) async fn show(
             .await
             .map_err(Problem::internal)?
     };
-    let held = subject
-        .task()
-        .and_then(|task| task.held())
-        .filter(|held| held.number != shown.number);
     Ok(subject.render("/diff", html! {
         div.toolbar {
             span { (plural(patch.files_changed, "file")) " " span.added { "+" (count(patch.lines_added)) } " " span.removed { "−" (count(patch.lines_removed)) } }
             code.faint { (format!("{:.7}", patch.commit)) }
             @if shown.patch.is_none() { span.faint { "a checkpoint" } }
-            @if let Some(held) = held { span.chip.bad { "what waits for approval is attempt " (held.number) } }
             span.last { (subject.attempts("/diff", shown)) }
         }
         div.stack id=(id) data-keep data-costly { (body) }

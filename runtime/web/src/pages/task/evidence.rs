@@ -13,7 +13,6 @@ const ROWS: usize = 300;
 
 #[derive(Deserialize)]
 pub(crate) struct Search {
-    attempt: Option<u32>,
     #[serde(default)]
     q: String,
 }
@@ -57,8 +56,8 @@ impl Outcome {
     }
 }
 
-pub(crate) async fn show(subject: Subject, Query(Search { attempt, q }): Query<Search>) -> Result {
-    let shown = subject.attempt(attempt);
+pub(crate) async fn show(subject: Subject, Query(Search { q }): Query<Search>) -> Result {
+    let shown = subject.attempt();
     let switch = shown
         .map(|shown| subject.attempts("/tests", shown))
         .unwrap_or_default();
@@ -97,7 +96,7 @@ pub(crate) async fn show(subject: Subject, Query(Search { attempt, q }): Query<S
                     header {
                         h2 { "Tests" }
                         form.filters.last {
-                            @if let Some(number) = attempt { input type="hidden" name="attempt" value=(number); }
+                            @if let Some(number) = subject.chosen { input type="hidden" name="attempt" value=(number); }
                             input type="search" name="q" value=(q) placeholder="Find a test" aria-label="Find a test" aria-keyshortcuts="/";
                         }
                     }

@@ -11,12 +11,13 @@ pub(crate) mod transcript;
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use maud::{Markup, html};
 use proctor_engine::{Engine, Overview, Problem, ProblemKind};
 use proctor_kernel::board::{Card, Kind, Question, State, USER};
 use proctor_kernel::{Attempt, Code, Phase, Task, TaskId};
+use serde::Deserialize;
 
 use super::{decision, tile};
 use crate::failure::{Failure, Result};
@@ -37,6 +38,13 @@ pub(crate) struct Subject {
     visit: Visit,
     overview: Overview,
     questions: Vec<Question>,
+    /// The attempt that the address names, if it names one.
+    chosen: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    attempt: Option<u32>,
 }
 
 impl FromRequestParts<Arc<Engine>> for Subject {
@@ -52,10 +60,13 @@ impl FromRequestParts<Arc<Engine>> for Subject {
             tokio::try_join!(engine.overview(id), engine.questions(&visit.user, true))?;
         questions
             .retain(|question| [question.message.task, question.message.run].contains(&Some(id)));
+        let Query(Choice { attempt }) =
+            Query::try_from_uri(&request.uri).map_err(Problem::invalid)?;
         Ok(Self {
             visit,
             overview,
             questions,
+            chosen: attempt,
         })
     }
 }
@@ -73,12 +84,13 @@ impl Subject {
         link(&format!("{}{tab}", task_url(self.card().id)), query)
     }
 
-    /// The one with this number, else the task's work so far.
-    fn attempt(&self, number: Option<u32>) -> Option<&Attempt> {
+    /// The one that is chosen, else the task's work so far.
+    fn attempt(&self) -> Option<&Attempt> {
         let task = self.task()?;
-        number.map_or(task.work().or(task.attempts.last()), |number| {
-            task.attempt(number)
-        })
+        self.chosen
+            .map_or(task.work().or(task.attempts.last()), |number| {
+                task.attempt(number)
+            })
     }
 
     /// Links to the same tab for each attempt.
@@ -148,7 +160,15 @@ impl Subject {
             @if card.is_deleted {
                 (act(id, "restore", "Restore", "primary"))
             } @else if card.state != State::Proposed {
-                @if can_land { (act(id, "land", "Land", "primary")) }
+                @if card.is_unvetted { (act(id, "vet", "Let agents claim it", "")) }
+                @if let Some(pushed) = task.filter(|task| task.has_ended() && task.open_pull().is_some()).and_then(|task| task.delivery.pushed.as_ref()) {
+                    form id={ "merge-" (pushed.tip) } method="post" action=(self.url("", &[])) {
+                        input type="hidden" name="commit" value=(pushed.tip);
+                        button.primary name="do" value="merge" { "Merge " code { (format!("{:.7}", pushed.tip)) } }
+                    }
+                } @else if can_land {
+                    (act(id, "land", "Land", "primary"))
+                }
                 @if has_lost && can_retry { (act(id, "retry", "Retry", "primary")) }
                 @match (card.state, card.kind) {
                     (State::Open, Kind::Code) => (act(id, "start", "Start an agent", "primary")),
@@ -178,8 +198,17 @@ impl Subject {
             @if !reasons.is_empty() {
                 section.callout.(tone(card.state)) #reasons {
                     @for why in reasons { p.words title=(why.code) { (plain(&why.message)) } }
-                    @if let Some(task) = self.task().filter(|task| matches!(task.phase, Phase::Waiting(_))) { (decision::verdict(task)) }
+                    @if let Some(task) = self.task().filter(|task| matches!(task.phase, Phase::Waiting(_))) {
+                        @if task.held().zip(self.chosen).is_some_and(|(held, chosen)| held.number != chosen) {
+                            a href=(self.url("/diff", &[])) { "This page is about another attempt. See the one that waits." }
+                        } @else {
+                            (decision::verdict(task))
+                        }
+                    }
                 }
+            }
+            @if let Some(trouble) = self.task().and_then(|task| task.delivery.trouble.as_ref()) {
+                section.callout.warn #pull-trouble { p.words { "Its pull request: " (plain(trouble)) } }
             }
             @for question in &self.questions {
                 section.callout.warn id={ "question-" (question.message.seq) } { p.words { (plain(&question.text())) } (decision::reply(question)) }

@@ -61,7 +61,7 @@ pub(crate) async fn show(subject: Subject) -> Result {
 
 fn report(subject: &Subject) -> Option<&str> {
     let claim = subject
-        .attempt(None)
+        .attempt()
         .and_then(|attempt| attempt.claim.as_deref());
     claim
         .or(Some(&subject.card().summary))
@@ -142,6 +142,10 @@ fn facts(subject: &Subject, details: &Details, stages: &[String]) -> Markup {
                 @if let Some(task) = subject.task() {
                     dt { "Worker" }
                     dd { @for worker in task.workers() { div { (worker.name) @if let Some(model) = &worker.model { span.faint { " " (model) } } } } }
+                    @if let Some(pull) = &task.delivery.pull {
+                        dt { "Pull request" }
+                        dd { a href=[pull.url.starts_with("http").then_some(&pull.url)] { "#" (pull.number) } " " (task.delivery.state()) }
+                    }
                     dt { "Checks" } dd { code { (plain(&task.spec.checks.verify)) } }
                     dt { "Base" } dd { code { (format!("{:.7}", task.spec.base)) } }
                     @if let Some(landing) = &task.landed { dt { "Landed as" } dd { code { (format!("{:.7}", landing.commit)) } } }

@@ -1,0 +1,64 @@
+//! Merges a pull request on the user's word.
+
+use proctor_kernel::{Command, Fate, News, ObjectId, Refusal, Task};
+use proctor_verifier::some_of;
+
+use super::Access;
+use crate::{Caller, Engine, Problem};
+
+impl Engine {
+    /// Only the commit that Proctor has last verified and pushed, which `commit` may name too.
+    pub(crate) async fn merge(
+        &self,
+        task: &Task,
+        commit: &str,
+        caller: &Caller,
+    ) -> Result<Vec<Task>, Problem> {
+        let (Some(known), Some(destination), Some(pushed)) = (
+            task.open_pull(),
+            &task.spec.destination,
+            &task.delivery.pushed,
+        ) else {
+            return Err(Refusal::NothingHeld(task.id).into());
+        };
+        if !pushed.tip.0.starts_with(commit) {
+            return Err(Refusal::OtherPatch(pushed.tip.clone()).into());
+        }
+        let github = Access::open(&self.site, destination, &caller.env)
+            .await?
+            .github;
+        let pull = github.pull(known.number).await?;
+        let fate = match pull.merged_as() {
+            Some(merged) => Fate::Merged(ObjectId(merged.into())),
+            None if !pull.is_open() => Fate::Closed,
+            None if pull.head.sha != pushed.tip.0 => {
+                let problem = Problem::refused(format!(
+                    "the pull request is at {:.10}, and what Proctor verified is {:.10}",
+                    pull.head.sha, pushed.tip
+                ));
+                return Err(problem.hint(format!("review it and merge it at {}", known.url)));
+            }
+            None => {
+                let checks = github.checks(&pull.head.sha).await?;
+                if !checks.failed.is_empty() {
+                    return Err(Problem::refused(format!(
+                        "checks have failed on GitHub: {}",
+                        some_of(checks.failed.iter().map(|check| &check.name))
+                    )));
+                }
+                if checks.pending > 0 {
+                    return Err(
+                        Problem::refused("the checks on GitHub have not all passed yet")
+                            .hint("approve it again once they have"),
+                    );
+                }
+                Fate::Merged(ObjectId(github.merge(&pull, &pushed.tip.0).await?))
+            }
+        };
+        // The watcher may have been quicker.
+        let _ = self
+            .decide(vec![(task.id, Command::Hear(News::Ended(fate)))], None)
+            .await;
+        Ok(vec![self.task(task.id).await?])
+    }
+}
