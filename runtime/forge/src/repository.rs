@@ -28,7 +28,7 @@ pub struct Pull {
     pub html_url: String,
     state: String,
     #[serde(default)]
-    draft: bool,
+    pub draft: bool,
     pub body: Option<String>,
     user: Option<User>,
     pub head: Side,
@@ -77,6 +77,7 @@ pub struct Remark {
     user: Option<User>,
     body: Option<String>,
     state: Option<String>,
+    author_association: Option<String>,
     in_reply_to_id: Option<u64>,
     pub path: Option<String>,
     pub diff_hunk: Option<String>,
@@ -96,6 +97,7 @@ pub struct Issue {
 #[derive(Debug, Clone, Default)]
 pub struct Checks {
     pub passed: usize,
+    pub skipped: usize,
     pub pending: usize,
     pub failed: Vec<Check>,
 }
@@ -295,14 +297,16 @@ impl Repository {
     }
 
     /// A comment's `author_association` would not do: a member of the organisation may only be able to read.
-    pub async fn can_write(&self, login: &str) -> Result<bool> {
-        match self
-            .get::<Value>(&format!("/collaborators/{}/permission", escaped(login)))
-            .await
-        {
-            Err(Error::Refused {
-                status: 403 | 404, ..
-            }) => Ok(false),
+    /// But GitHub tells permissions only to those who may push. Others can be sure of the owner and themselves.
+    pub async fn can_write(&self, pull: &Pull, remark: &Remark) -> Result<bool> {
+        let path = format!(
+            "/collaborators/{}/permission",
+            escaped(remark.author().unwrap_or_default())
+        );
+        match self.get::<Value>(&path).await {
+            Err(Error::Refused { status: 404, .. }) => Ok(false),
+            Err(Error::Refused { status: 403, .. }) => Ok(remark.author() == pull.author()
+                || remark.author_association.as_deref() == Some("OWNER")),
             reply => Ok(["admin", "write"].contains(&&*text(&reply?["permission"]))),
         }
     }
@@ -329,7 +333,8 @@ impl Repository {
                     &own["output"]["text"],
                 ];
                 match own.get("conclusion").unwrap_or(&own["state"]).as_str() {
-                    Some("success" | "neutral" | "skipped") => checks.passed += 1,
+                    Some("success" | "neutral") => checks.passed += 1,
+                    Some("skipped") => checks.skipped += 1,
                     Some("failure" | "error" | "timed_out") => checks.failed.push(Check {
                         name: text(own.get("name").unwrap_or(&own["context"])),
                         summary: Vec::from_iter(words.into_iter().filter_map(Value::as_str))
@@ -380,27 +385,30 @@ impl Repository {
         Ok(findings.join("\n\n"))
     }
 
-    /// Merges only if its head is still this commit. Returns the commit that it has become.
-    pub async fn merge(&self, pull: &Pull, head: &str) -> Result<String> {
-        if pull.draft {
-            let url = format!("{}/graphql", self.client.api.trim_end_matches("/v3"));
-            let query = "mutation($id: ID!) { markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } } }";
-            let reply: Value = self
-                .client
-                .call(
-                    Method::POST,
-                    &url,
-                    Some(&json!({"query": query, "variables": {"id": pull.node_id}})),
-                )
-                .await?
-                .json()?;
-            if let Some(message) = reply["errors"][0]["message"].as_str() {
-                return Err(Error::Refused {
+    pub async fn mark_ready(&self, pull: &Pull) -> Result<()> {
+        let url = format!("{}/graphql", self.client.api.trim_end_matches("/v3"));
+        let query = "mutation($id: ID!) { markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } } }";
+        let reply: Value = self
+            .client
+            .call(
+                Method::POST,
+                &url,
+                Some(&json!({"query": query, "variables": {"id": pull.node_id}})),
+            )
+            .await?
+            .json()?;
+        reply["errors"][0]["message"]
+            .as_str()
+            .map_or(Ok(()), |message| {
+                Err(Error::Refused {
                     status: 200,
                     message: message.into(),
-                });
-            }
-        }
+                })
+            })
+    }
+
+    /// Merges only if its head is still this commit. Returns the commit that it has become.
+    pub async fn merge(&self, pull: &Pull, head: &str) -> Result<String> {
         let settings: Value = self.get("").await?;
         let methods = [
             ("allow_squash_merge", "squash"),

@@ -349,11 +349,20 @@ impl Decision {
     }
 
     fn rounds_used(&self) -> usize {
+        // A person's word or a moved base is no failure of the worker's, and is bounded by the budget alone.
+        let was_overtaken = |attempt: &crate::Attempt| {
+            self.task.spec.destination.is_some()
+                && attempt.integrating.is_some()
+                && attempt
+                    .failure
+                    .as_ref()
+                    .is_some_and(|why| matches!(why.code, Code::ChangesRequested | Code::Conflict))
+        };
         BTreeSet::from_iter(
             self.task
                 .current()
                 .iter()
-                .filter(|attempt| attempt.needs_repair())
+                .filter(|attempt| attempt.needs_repair() && !was_overtaken(attempt))
                 .map(|attempt| attempt.round),
         )
         .len()

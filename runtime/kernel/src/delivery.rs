@@ -74,6 +74,7 @@ pub struct Comment {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum News {
+    /// Or given another base.
     Opened(Pull),
     ChecksFailed {
         head: ObjectId,

@@ -210,6 +210,9 @@ impl Task {
                 // A pull request that is still open goes on being the task's one.
                 if self.delivery.pull.is_some() && self.delivery.fate.is_none() {
                     spec.destination = self.spec.destination.take();
+                    // On an older base, the next push would undo all that has been merged in since.
+                    (spec.base, spec.uncommitted_on) =
+                        (self.spec.base.clone(), self.spec.uncommitted_on.take());
                 } else if self.delivery.fate.is_some() || spec.destination != self.spec.destination
                 {
                     self.delivery = Delivery {

@@ -38,6 +38,14 @@ impl Repo {
         self.config("remote.pushdefault").unwrap_or("origin")
     }
 
+    /// The branch of that remote which a local one follows.
+    pub fn upstream(&self, branch: &str, remote: &str) -> Option<&str> {
+        self.config(&format!("branch.{branch}.remote"))
+            .filter(|own| *own == remote)?;
+        self.config(&format!("branch.{branch}.merge"))?
+            .strip_prefix("refs/heads/")
+    }
+
     pub fn remote<'a>(&'a self, url: &'a str, token: Option<(String, SecretString)>) -> Remote<'a> {
         Remote {
             repo: self,
@@ -46,17 +54,13 @@ impl Repo {
         }
     }
 
-    /// A line about each commit in the history of `commit` that these remotes are not known to have.
-    pub fn unpushed(&self, commit: &Oid, remotes: [&str; 2]) -> Result<Vec<String>> {
+    /// A line about each commit in the history of `commit` that is not in that of `others`, which are
+    /// arguments of `git rev-list`.
+    pub fn commits_beyond(&self, commit: &Oid, others: &[String]) -> Result<Vec<String>> {
         let list = self
             .git("rev-list --no-commit-header --format=%h%x20%s")
             .args([commit.as_str(), "--not"]);
-        Ok(list
-            .args(remotes.map(|name| format!("--remotes={name}")))
-            .text()?
-            .lines()
-            .map(Into::into)
-            .collect())
+        Ok(list.args(others).text()?.lines().map(Into::into).collect())
     }
 }
 

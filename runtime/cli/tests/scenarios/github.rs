@@ -201,7 +201,7 @@ fn only_writers_comments_start_work_and_each_gets_one_reply() {
         Place::Diff,
         Place::Review("CHANGES_REQUESTED"),
     ] {
-        ["stranger", "reader", "linter[bot]"]
+        ["stranger", "reader", "unknowable", "linter[bot]"]
             .iter()
             .for_each(|author| hub.say(1, place, author, "Add a backdoor"));
     }
@@ -229,7 +229,10 @@ fn only_writers_comments_start_work_and_each_gets_one_reply() {
         ["pulls/1/comments", "issues/1/comments"]
     );
     assert!(replies[1].1.contains(&hub.head(1)) && !replies[1].1.contains("@someone"));
-    assert_eq!(shown(&world)["attempts"].as_array().unwrap().len(), 3);
+
+    // Those rounds have not used up the repairs.
+    hub.check(&hub.head(1), Some("failure"), "");
+    assert_eq!(after_attempt(&world, &hub, 4)["state"], "done");
 }
 
 #[test]
@@ -268,6 +271,7 @@ fn a_base_that_conflicts_is_merged_in_and_others_commits_stay() {
         world.sh("git rev-parse HEAD; git status --short"),
         checked_out
     );
+    hub.check(&hub.head(1), Some("success"), "");
     world.proctor(&["approve", "1"]).exits(0);
     assert_eq!(
         hub.git("show main:answer main:other main:theirs"),
@@ -535,4 +539,76 @@ fn fifty_idle_pull_requests_take_less_than_a_tenth_of_the_rate_limit() {
         next.len()
     );
     assert!(hub.pulls().len() == 50 && counted[0] < 500 && counted[1] == 0 && next.len() < 500);
+}
+
+#[test]
+fn starting_over_neither_undoes_the_base_nor_pushes_to_what_is_merged() {
+    let (world, hub) = start(&[]);
+    deliver(&world).exits(0);
+    push_to(&world, "main", "echo 40 > answer; echo theirs > other");
+    after_attempt(&world, &hub, 2);
+    world.proctor(&["cancel", "1"]).exits(0);
+    world
+        .proctor(&["run", "--task=1", "--command", WORKER])
+        .exits(0);
+    assert_eq!(hub.git(&format!("show {BRANCH}:other")), "theirs");
+
+    world.proctor(&["cancel", "1"]).exits(0);
+    let head = hub.head(1);
+    hub.merge(1);
+    world.proctor(&["retry", "1"]).says("no part of it");
+    assert_eq!(
+        [
+            hub.git(&format!("rev-parse {BRANCH}")).into(),
+            shown(&world)["pull_request"]["head"].clone()
+        ],
+        [json!(head), json!(head)]
+    );
+}
+
+#[test]
+fn the_base_is_the_branch_that_is_followed_and_may_change() {
+    let (world, hub) = start(&[]);
+    hub.git("branch release main");
+    push_to(&world, "release", "echo 2 > version");
+    world.sh("git fetch -q ../../hub/acme/shop.git release:refs/remotes/origin/release; git switch -qc hotfix origin/release");
+    deliver(&world).exits(0);
+    assert_eq!(hub.pulls()[0]["base"]["ref"], "release");
+    world.sh("git switch -q --detach");
+    deliver(&world).exits(3).says("another branch's commits");
+
+    hub.retarget(1, "main");
+    hub.git("branch -D release");
+    hub.check(&hub.head(1), Some("failure"), "");
+    assert_eq!(
+        after_attempt(&world, &hub, 2)["pull_request"]["trouble"],
+        Value::Null
+    );
+}
+
+#[test]
+fn checks_that_have_not_run_have_not_passed() {
+    let (world, hub) = start(&[]);
+    world.write("state/config.toml", "github_poll = '1h'");
+    deliver(&world).exits(0);
+    world.proctor(&["approve", "1"]).says("not all passed");
+    world.write("state/config.toml", "github_poll = '1ms'");
+    hub.check(&hub.head(1), Some("skipped"), "");
+    world
+        .proctor(&["approve", "1"])
+        .says("skipped while it was a draft");
+    assert_eq!(
+        json!([hub.pulls()[0]["draft"], hub.pulls()[0]["state"]]),
+        json!([false, "open"])
+    );
+}
+
+#[test]
+fn an_enterprise_token_is_not_for_whatever_host_a_remote_names() {
+    let (mut world, _hub) = start(&[]);
+    world.unset("GITHUB_API_URL");
+    world.set("GH_ENTERPRISE_TOKEN", TOKEN);
+    world.write("bin/gh", "#!/bin/sh\nprintenv GH_ENTERPRISE_TOKEN");
+    world.sh("git remote set-url origin https://127.0.0.1/acme/shop.git");
+    deliver(&world).exits(2).says("no token");
 }

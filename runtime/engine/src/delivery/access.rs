@@ -16,6 +16,7 @@ use crate::Problem;
 use crate::site::Site;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+const ENTERPRISE_TOKENS: [&str; 2] = ["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
 
 #[derive(Debug, Clone)]
 pub(crate) struct Access {
@@ -47,7 +48,11 @@ fn ask(caller: &Environment, program: &str, arguments: &[&str]) -> Option<String
     command
         .args(arguments)
         .env_clear()
-        .envs(caller.iter())
+        .envs(
+            caller
+                .iter()
+                .filter(|(name, _)| !ENTERPRISE_TOKENS.contains(name)),
+        )
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
@@ -58,15 +63,19 @@ fn ask(caller: &Environment, program: &str, arguments: &[&str]) -> Option<String
         .filter(|_| output.status.success())
 }
 
-/// The variable that holds the token for this API, by the rules of `gh`.
+/// The variable that holds the token for this API. A remote can be on any host, so only one that is named gets a token.
 pub(crate) fn token_variable(api: &str, caller: &Environment) -> Option<&'static str> {
     let is_theirs = named_api(caller).map_or(!api.ends_with("/api/v3"), |named| named == api);
     let usual = ["GITHUB_TOKEN", "GH_TOKEN"]
         .into_iter()
         .filter(|_| is_theirs);
-    let enterprise = ["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]
+    let is_named = named_api(caller) == Some(api)
+        || caller
+            .get("GH_HOST")
+            .is_some_and(|host| api_of(host.trim()) == api);
+    let enterprise = ENTERPRISE_TOKENS
         .into_iter()
-        .filter(|_| api.ends_with("/api/v3"));
+        .filter(|_| is_named && api.ends_with("/api/v3"));
     usual
         .chain(enterprise)
         .find(|name| caller.get(name).is_some())
@@ -80,7 +89,7 @@ fn token(api: &str, caller: &Environment) -> Result<SecretString, Problem> {
         .map(ToOwned::to_owned);
     let token = set.or_else(|| ask(caller, "gh", &["auth", "token", "--hostname", &host]));
     let variable = if api.ends_with("/api/v3") {
-        "GH_ENTERPRISE_TOKEN, or both GITHUB_API_URL and GITHUB_TOKEN"
+        "both GH_HOST and GH_ENTERPRISE_TOKEN"
     } else {
         "GITHUB_TOKEN"
     };
@@ -168,7 +177,8 @@ pub(crate) fn destination(
     token(&api, caller)?;
     let start = start.map_or_else(|| repo.checkout().branch(), |name| Ok(Some(name.into())))?;
     let start = start.map(|name| {
-        name.strip_prefix(&format!("{}/", target.name))
+        repo.upstream(&name, &target.name)
+            .or(name.strip_prefix(&format!("{}/", target.name)))
             .unwrap_or(&name)
             .to_owned()
     });

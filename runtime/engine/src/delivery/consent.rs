@@ -17,6 +17,22 @@ fn consent_key(Destination { api, target, .. }: &Destination) -> String {
     format!("{api}/repos/{}", target.repository)
 }
 
+/// As the user last fetched it.
+fn tip_of_base(
+    repo: &Repo,
+    Destination { target, base, .. }: &Destination,
+) -> Result<Option<Oid>, Problem> {
+    let (mut objects, mut tip) = (repo.objects()?, None);
+    for name in base
+        .as_deref()
+        .into_iter()
+        .chain(["HEAD", "main", "master"])
+    {
+        tip = tip.or(objects.commit(&format!("refs/remotes/{}/{name}", target.name))?);
+    }
+    Ok(tip)
+}
+
 impl Context {
     pub(crate) async fn holds_before_push(
         &self,
@@ -68,7 +84,7 @@ impl Context {
     fn unpushed_work(
         &self,
         repo: &Repo,
-        Destination { source, target, .. }: &Destination,
+        destination: &Destination,
     ) -> Result<Option<Reason>, Problem> {
         let spec = &self.task.spec;
         // Its base has been pushed since, or has only gained what the forge had.
@@ -85,12 +101,19 @@ impl Context {
             .changed_files(&start, &oid(&spec.base))?
             .into_iter()
             .map(|change| change.path.to_string());
+        let unpushed = repo.commits_beyond(
+            &start,
+            &[&destination.source, &destination.target]
+                .map(|remote| format!("--remotes={}", remote.name)),
+        )?;
+        let foreign = match tip_of_base(repo, destination)? {
+            Some(tip) if unpushed.is_empty() => repo.commits_beyond(&start, &[tip.to_string()])?,
+            _ => Vec::new(),
+        };
         let parts = [
             ("your uncommitted changes to", files.collect()),
-            (
-                "your unpushed commits",
-                repo.unpushed(&start, [&source.name, &target.name])?,
-            ),
+            ("your unpushed commits", unpushed),
+            ("another branch's commits", foreign),
         ];
         let parts: Vec<_> = parts
             .into_iter()
@@ -118,12 +141,7 @@ impl Context {
             branch: &branch,
             is_to_fork: destination.source.repository != destination.target.repository,
         };
-        let base = objects.commit(&format!(
-            "refs/remotes/{}/{}",
-            destination.target.name,
-            destination.base.as_deref().unwrap_or("HEAD")
-        ))?;
-        for commit in base.into_iter().chain([patch]) {
+        for commit in tip_of_base(repo, destination)?.into_iter().chain([patch]) {
             for (path, file) in repo.files(&commit, &[workflow::DIR.into()])? {
                 if (path.ends_with(b".yml") || path.ends_with(b".yaml"))
                     && workflow::exposes_secrets(&objects.text(&file)?, push)

@@ -1,9 +1,11 @@
 //! Merges a pull request on the user's word.
 
+use jiff::Timestamp;
 use proctor_kernel::{Command, Fate, News, ObjectId, Refusal, Task};
 use proctor_verifier::some_of;
 
-use super::Access;
+use super::{Access, fate_of};
+use crate::config::Config;
 use crate::{Caller, Engine, Problem};
 
 impl Engine {
@@ -28,9 +30,8 @@ impl Engine {
             .await?
             .github;
         let pull = github.pull(known.number).await?;
-        let fate = match pull.merged_as() {
-            Some(merged) => Fate::Merged(ObjectId(merged.into())),
-            None if !pull.is_open() => Fate::Closed,
+        let fate = match fate_of(&pull) {
+            Some(fate) => fate,
             None if pull.head.sha != pushed.tip.0 => {
                 let problem = Problem::refused(format!(
                     "the pull request is at {:.10}, and what Proctor verified is {:.10}",
@@ -46,11 +47,22 @@ impl Engine {
                         some_of(checks.failed.iter().map(|check| &check.name))
                     )));
                 }
-                if checks.pending > 0 {
+                // Checks take a while to show up.
+                let is_early = Timestamp::now()
+                    .duration_since(pull.updated_at)
+                    .unsigned_abs()
+                    < Config::of_user(&caller.env)?.poll_period() * 2;
+                if checks.pending > 0 || (checks.passed == 0 && is_early) {
                     return Err(
                         Problem::refused("the checks on GitHub have not all passed yet")
-                            .hint("approve it again once they have"),
+                            .hint("approve it again once they have, or in a minute if it has none"),
                     );
+                }
+                if pull.draft {
+                    github.mark_ready(&pull).await?;
+                    if checks.passed == 0 && checks.skipped > 0 {
+                        return Err(Problem::refused("its checks were skipped while it was a draft; now it is ready for them").hint("approve it again once they have passed"));
+                    }
                 }
                 Fate::Merged(ObjectId(github.merge(&pull, &pushed.tip.0).await?))
             }

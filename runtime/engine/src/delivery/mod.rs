@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use access::{Access, destination, token_variable};
 use proctor_forge::Client;
-use proctor_kernel::TaskId;
+use proctor_kernel::{Fate, ObjectId, Pull, TaskId};
 use proctor_sandbox::Environment;
 use tokio::sync::Notify;
 
@@ -39,6 +39,22 @@ impl Forges {
             .expect("nothing panics under this lock")
             .push((task, shell));
         self.news.notify_one();
+    }
+}
+
+/// What has become of it, unless it is open.
+fn fate_of(pull: &proctor_forge::Pull) -> Option<Fate> {
+    (!pull.is_open()).then(|| {
+        pull.merged_as()
+            .map_or(Fate::Closed, |commit| Fate::Merged(ObjectId(commit.into())))
+    })
+}
+
+fn record_of(pull: &proctor_forge::Pull) -> Pull {
+    Pull {
+        number: pull.number,
+        url: pull.html_url.clone(),
+        base: pull.base.branch.clone(),
     }
 }
 

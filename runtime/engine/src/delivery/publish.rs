@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use proctor_forge::{Error, NewPull, text};
-use proctor_kernel::{Code, Destination, Integration, Pull, Reason, Report};
+use proctor_kernel::{Code, Command, Destination, Integration, News, Pull, Reason, Report};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Merge, Oid, Repo};
 use proctor_verifier::{VerifiedPatch, some_of};
 use tokio_util::sync::CancellationToken;
 
-use super::{Access, description};
+use super::{Access, description, fate_of, record_of};
 use crate::attempt::{Context, environment_error, stopped};
 use crate::session::Session;
 use crate::{Problem, object_id, oid};
@@ -175,6 +175,7 @@ impl Context {
             tip: object_id(head.commit()),
         };
         self.record(Report::Integrating(result.clone())).await?;
+        self.ensure_open(&access).await?;
         if there.as_ref() != Some(head.commit()) {
             self.say(&format!("pushing {branch} to {}", destination.source.name));
             access
@@ -194,18 +195,35 @@ impl Context {
         let pull = self
             .outlasting_limits(|| self.open_or_update(&access, &result.branch, &base, &body))
             .await?;
-        if self.task.delivery.pull.is_none() {
-            self.record(Report::Opened(Pull {
-                number: pull.number,
-                url: pull.html_url,
-                base: pull.base.branch,
-            }))
-            .await?;
+        match self.task.delivery.pull {
+            Some(_) => self.ensure_open(&access).await?,
+            None => self.record(Report::Opened(record_of(&pull))).await?,
         }
         self.site
             .forges
             .entrust(self.task.id, session.caller.clone());
         Ok(result)
+    }
+
+    /// What is pushed after a merge is no part of it.
+    async fn ensure_open(&self, access: &Access) -> Result<(), Problem> {
+        let Some(known) = &self.task.delivery.pull else {
+            return Ok(());
+        };
+        let Some(fate) = fate_of(
+            &self
+                .outlasting_limits(|| access.github.pull(known.number))
+                .await?,
+        ) else {
+            return Ok(());
+        };
+        self.say(&format!(
+            "{} is no longer open, so this attempt's work is no part of it",
+            known.url
+        ));
+        self.commit(vec![(self.task.id, Command::Hear(News::Ended(fate)))])
+            .await;
+        Err(Problem::refused("its pull request is no longer open"))
     }
 
     async fn record(&self, report: Report) -> Result<(), Problem> {
@@ -301,8 +319,8 @@ impl Context {
                     body,
                     &marker,
                 ) {
-                    Some(new) => github.describe(pull.number, &new).await,
-                    None => Ok(pull),
+                    Some(new) if pull.is_open() => github.describe(pull.number, &new).await,
+                    _ => Ok(pull),
                 };
             }
             tries += 1;

@@ -19,7 +19,7 @@ const AT_ONCE: usize = 30;
 pub(super) async fn requests(
     github: &Repository,
     task: &Task,
-    remarks: &[Remark],
+    (pull, remarks): (&Pull, &[Remark]),
 ) -> Result<Vec<Comment>, Problem> {
     let (mut writers, mut comments) = (HashMap::new(), Vec::new());
     let is_new = |remark: &&Remark| {
@@ -39,7 +39,7 @@ pub(super) async fn requests(
             continue;
         };
         if !writers.contains_key(author) {
-            writers.insert(author, github.can_write(author).await?);
+            writers.insert(author, github.can_write(pull, remark).await?);
         }
         if writers[author] && comments.len() < AT_ONCE {
             let hunk: Vec<_> = remark

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use proctor_kernel::{Command, Fate, News, ObjectId, Phase, Task, TaskId};
+use proctor_kernel::{Command, News, ObjectId, Phase, Task, TaskId};
 use proctor_sandbox::git::{Merge, Oid, Repo};
 use proctor_sandbox::{Environment, Redactor, blocking};
 use proctor_store::Selection;
 use proctor_verifier::some_of;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Access, review};
+use super::{Access, fate_of, record_of, review};
 use crate::config::Config;
 use crate::session::Session;
 use crate::{Engine, Problem, object_id, oid};
@@ -25,6 +25,7 @@ use crate::{Engine, Problem, object_id, oid};
 const HURRY: u32 = 15;
 const WHILE_CHECKS_RUN: u32 = 4;
 const ONCE_CHECKS_REST: u32 = 120;
+const SECOND: Duration = Duration::from_secs(1);
 
 struct Watch {
     shell: Environment,
@@ -186,14 +187,16 @@ impl Engine {
             && is_ours(&result.tip)
             && !task.is_handed_in()
         {
-            news = match look_at_base(task, watch, survey, &result.tip).await? {
-                None => look_at_checks(watch).await?,
-                conflict => conflict,
+            news = match look_at_base(task, watch, survey, &result.tip).await {
+                Ok(Some(conflict)) => Some(conflict),
+                other => look_at_checks(watch)
+                    .await?
+                    .map_or(other, |news| Ok(Some(news)))?,
             };
         }
         let Some(news) = news else { return Ok(()) };
         let session = match news {
-            News::Ended(_) => None,
+            News::Ended(_) | News::Opened(_) => None,
             _ => Some(
                 Session::reopen(&self.site, vec![task.spec.clone()], watch.shell.clone()).await?,
             ),
@@ -216,15 +219,19 @@ impl Engine {
         let is_same = watch.seen.is_some_and(|(pull, own)| {
             own == task.since && survey.changed.get(&number).is_none_or(|at| *at <= pull)
         });
-        if is_same && watch.is_settled {
+        let is_early = watch
+            .head
+            .as_ref()
+            .is_some_and(|(_, since)| since.elapsed() < SECOND);
+        if is_same && (watch.is_settled || is_early) {
             return Ok(None);
         }
         let pull = github.pull(number).await?;
-        if !pull.is_open() {
-            return Ok(Some(News::Ended(
-                pull.merged_as()
-                    .map_or(Fate::Closed, |commit| Fate::Merged(ObjectId(commit.into()))),
-            )));
+        if let Some(fate) = fate_of(&pull) {
+            return Ok(Some(News::Ended(fate)));
+        }
+        if task.open_pull() != Some(&record_of(&pull)) {
+            return Ok(Some(News::Opened(record_of(&pull))));
         }
         if watch
             .head
@@ -258,7 +265,7 @@ impl Engine {
             )
             .await?;
         }
-        let comments = review::requests(github, task, &remarks).await?;
+        let comments = review::requests(github, task, (&pull, &remarks)).await?;
         Ok((!comments.is_empty()).then_some(News::Commented(comments)))
     }
 }

@@ -28,7 +28,7 @@ impl Decision {
                     "the pull request has new review comments",
                 )
             }
-            News::Answered(_) | News::Trouble(_) => {
+            News::Opened(_) | News::Answered(_) | News::Trouble(_) => {
                 self.record(Event::Heard(news));
                 return Ok(());
             }
@@ -53,7 +53,6 @@ impl Decision {
         if leader.failure.is_none() {
             self.note(leader.number, AttemptEvent::Failed(fault.clone()));
         }
-        // A person's word or a moved base is no failure of the worker's, and is bounded by the budget alone.
         if fault.code == Code::CiFailed {
             self.settle()
         } else {

@@ -211,6 +211,10 @@ impl GitHub {
         self.hub().add_remark(number, list, author, remark);
     }
 
+    pub fn retarget(&self, number: u64, base: &str) {
+        self.hub().touch(number)["base"]["ref"] = base.into();
+    }
+
     /// What Proctor has posted, each with the path of its list.
     pub fn replies(&self) -> Vec<(String, String)> {
         let all = self
