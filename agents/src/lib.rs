@@ -1,6 +1,7 @@
 //! What agents are told: the constitution, their roles, and the brief for one attempt. Also the
 //! [`native`] agent, for those who have no other.
 
+pub mod acp;
 mod brief;
 pub mod native;
 mod role;

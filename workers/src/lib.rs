@@ -1,6 +1,7 @@
-//! Who plays a role: Claude Code, Codex, the native agent or any command, and the [`gateway`] that stands between
+//! Who plays a role: Claude Code, Codex, the native agent, an ACP agent or any command, and the [`gateway`] that stands between
 //! each of them and its model.
 
+mod acp;
 mod claude;
 mod codex;
 mod command;
@@ -38,6 +39,8 @@ pub enum Adapter {
     },
     /// A shell script.
     Command(String),
+    /// One that starts an agent which speaks the Agent Client Protocol.
+    Acp(String),
 }
 
 /// What an adapter needs to start one attempt.
@@ -81,7 +84,7 @@ impl Adapter {
         match self {
             Self::Claude => Some(claude::PROGRAM),
             Self::Codex => Some(codex::PROGRAM),
-            Self::Native { .. } | Self::Command(_) => None,
+            Self::Native { .. } | Self::Command(_) | Self::Acp(_) => None,
         }
     }
 
@@ -91,7 +94,7 @@ impl Adapter {
             Self::Claude => Some(Provider::Anthropic),
             Self::Codex => Some(Provider::OpenAi),
             Self::Native { provider, .. } => Some(*provider),
-            Self::Command(_) => None,
+            Self::Command(_) | Self::Acp(_) => None,
         }
     }
 
@@ -100,7 +103,7 @@ impl Adapter {
         match self {
             Self::Claude => Some(Login::of(&claude::VENDOR, caller)),
             Self::Codex => Some(Login::of(&codex::VENDOR, caller)),
-            Self::Native { .. } | Self::Command(_) => None,
+            Self::Native { .. } | Self::Command(_) | Self::Acp(_) => None,
         }
     }
 
@@ -109,14 +112,14 @@ impl Adapter {
         match self {
             Self::Claude => &["CLAUDE.md", ".claude/CLAUDE.md"],
             Self::Native { .. } => &["AGENTS.md", "CLAUDE.md"],
-            Self::Codex | Self::Command(_) => &[],
+            Self::Codex | Self::Command(_) | Self::Acp(_) => &[],
         }
     }
 
     /// A program outside PATH that the sandbox must show.
     pub fn script(&self) -> Option<PathBuf> {
         match self {
-            Self::Command(script) => command::program(script),
+            Self::Command(script) | Self::Acp(script) => command::program(script),
             Self::Claude | Self::Codex | Self::Native { .. } => None,
         }
     }
@@ -127,6 +130,7 @@ impl Adapter {
             Self::Codex => codex::command(assignment),
             Self::Native { provider, context } => native::command(*provider, *context, assignment),
             Self::Command(script) => command::command(script, assignment),
+            Self::Acp(script) => acp::command(script, assignment),
         };
         let brief = assignment.brief;
         command.env.extend([
@@ -162,7 +166,7 @@ impl Adapter {
         };
         let activities = match (self, stream) {
             (Self::Claude, Stream::Stdout) => event().map(|event| claude::read(&event)),
-            (Self::Native { .. }, Stream::Stdout) => {
+            (Self::Native { .. } | Self::Acp(_), Stream::Stdout) => {
                 native::read(line).map(|activity| vec![activity])
             }
             (Self::Codex, Stream::Stdout) => event().map(|event| codex::read(&event)),

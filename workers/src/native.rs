@@ -6,6 +6,9 @@ use proctor_sandbox::workspace::Command;
 use crate::gateway::Provider;
 use crate::{Activity, Assignment};
 
+/// In every sandbox.
+pub(crate) const PROCTOR: &str = "/proctor/bin/proctor";
+
 pub(crate) fn command(
     provider: Provider,
     context: u64,
@@ -37,7 +40,7 @@ pub(crate) fn command(
         news: brief.answers.join("\n"),
     };
     Command {
-        argv: vec!["/proctor/bin/proctor".into(), "agent".into()],
+        argv: vec![PROCTOR.into(), "agent".into()],
         stdin: serde_json::json!(setup).to_string(),
         ..Command::default()
     }

@@ -6,6 +6,7 @@ mod cards;
 mod client;
 mod clients;
 mod commands;
+mod daemon;
 mod failure;
 mod files;
 mod follow;
@@ -47,7 +48,9 @@ fn main() -> ExitCode {
     let Arguments { json, command } = Arguments::parse();
     let format = if json { Format::Json } else { Format::Text };
     let mut builder = match command {
-        commands::Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        commands::Command::Serve(_) | commands::Command::Node(_) => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let result = builder

@@ -30,6 +30,12 @@ impl StateDir {
         })
     }
 
+    /// A node's is inside, so that one machine can have both.
+    pub(crate) fn of_node(&self) -> io::Result<Self> {
+        let dir = self.0.join("node");
+        fs_err::create_dir_all(&dir).map(|()| Self(dir))
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.0
     }

@@ -178,6 +178,8 @@ async fn verify(
         base: object_id(head),
         checks,
         cold: false,
+        // The user waits at this machine, whether or not a node is there.
+        pool: None,
         ..task.spec.clone()
     };
     let lab = session

@@ -4,18 +4,23 @@
 
 mod activity;
 mod attempt;
+mod backup;
 mod board;
+mod builder;
 mod config;
 mod delivery;
 mod doctor;
 mod intake;
 mod integrator;
 mod land;
+mod launch;
 mod narrate;
+mod node;
 mod payer;
 mod problem;
 mod recon;
 mod recovery;
+mod remote;
 mod retention;
 mod review;
 mod roles;
@@ -24,11 +29,13 @@ mod session;
 mod site;
 mod supervisor;
 mod telemetry;
+mod template;
 mod worker;
 
 use std::path::PathBuf;
 
 pub use activity::{Activity, Busy};
+pub use backup::back_up;
 pub use board::{
     Arrival, BOARD_DIR, BrowserSession, Column, Details, Dossier, Glance, Import, Imported, Matter,
     Message, Outcome, Overview, Posted, Subject, Tile, Verdict, Visitor,
@@ -37,8 +44,10 @@ pub use config::parse_duration;
 pub use doctor::{Finding, Health};
 pub use intake::{BudgetRequest, Request};
 pub use land::Landed;
+pub use node::Node;
 pub use problem::{Problem, ProblemKind};
-pub use proctor_agents::{native, split_front_matter};
+pub use proctor_agents::{acp, native, split_front_matter};
+pub use proctor_fleet as fleet;
 use proctor_kernel::ObjectId;
 pub use proctor_sandbox::Environment;
 pub use proctor_sandbox::confine::{Launcher, serve_if_launcher, withhold_inherited_descriptors};
@@ -50,6 +59,7 @@ pub use proctor_workers::{BRIDGE_TOKEN, BRIDGE_URL, http};
 pub use retention::{Collected, Sweep};
 pub use service::{Engine, Since, Spending, Until, Update};
 pub use telemetry::Telemetry;
+pub use template::write_template;
 
 /// The caller's variable that names the span which its tasks' traces go on from.
 pub const TRACEPARENT: &str = "TRACEPARENT";

@@ -40,7 +40,7 @@ pub(crate) fn event(task: &Task, event: &Event) -> Option<String> {
                 | Code::Blocked
                 | Code::KeyRejected
                 | Code::Outranked => return None,
-                Code::RateLimited | Code::LoginRenewed => {
+                Code::RateLimited | Code::LoginRenewed | Code::NodeLost => {
                     format!(
                         "{} is set aside: {}",
                         task.label_of(*number),

@@ -136,6 +136,7 @@ impl Engine {
         }
         self.running.idle().await;
         self.discard_saved_workspaces().await?;
+        let _ = fs_err::remove_dir_all(self.site.leases());
         for (commands, session) in revived {
             self.decide(commands, Some(session)).await?;
         }
@@ -197,6 +198,9 @@ impl Engine {
 
     async fn revive(&self, tasks: &[Task]) -> Result<Arc<Session>, Problem> {
         let specs: Vec<_> = tasks.iter().map(|task| task.spec.clone()).collect();
+        if specs[0].pool.is_some() {
+            crate::remote::fleet(&self.site)?;
+        }
         let session = Session::reopen(
             &self.site,
             specs.clone(),
@@ -204,7 +208,10 @@ impl Engine {
         )
         .await?;
         blocking(move || {
-            let mut workers = specs.iter().flat_map(Spec::players);
+            let mut workers = specs
+                .iter()
+                .filter(|spec| spec.pool.is_none())
+                .flat_map(Spec::players);
             workers.try_for_each(|worker| {
                 Payer::of(worker, &session.user, &session.caller).map(drop)
             })?;
@@ -216,7 +223,7 @@ impl Engine {
     /// What the calls cost that were in flight, or not yet in the database.
     fn unrecorded_spend(&self, task: &Task) -> Vec<Command> {
         let charge = |running: &proctor_kernel::Attempt| {
-            let charge = attempt::unrecorded_spend(&self.site.depot, task, running)?;
+            let charge = attempt::unrecorded_spend(&self.site, task, running)?;
             self.site.today.add(attempt::amount(charge.spend));
             Some(Command::Report(running.number, Report::Spent(charge)))
         };

@@ -268,3 +268,11 @@ fn refs(task: &Task) -> Vec<(String, Oid)> {
     }
     refs
 }
+
+/// For a node, which has nothing but a cache.
+pub(crate) fn cache_bounds(configured: &config::Retention) -> Retention {
+    Retention {
+        age: configured.cache.unwrap_or(CACHE.age),
+        size: configured.cache_size.unwrap_or(CACHE.size),
+    }
+}

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::Stream;
 use opentelemetry::context::FutureExt;
 
+use proctor_fleet::{Fleet, Presence};
 use proctor_kernel::board::State;
 use proctor_kernel::{Command, Integration, Money, Phase, Spec, Spend, Task, TaskId};
 use proctor_sandbox::blocking;
@@ -75,8 +76,9 @@ impl Engine {
         dir: &Path,
         launcher: Launcher,
         telemetry: Arc<Telemetry>,
+        fleet: Option<Arc<Fleet>>,
     ) -> Result<Self, Problem> {
-        let site = Arc::new(Site::open(dir, launcher, telemetry).await?);
+        let site = Arc::new(Site::open(dir, launcher, telemetry, fleet).await?);
         let transcripts = Arc::new(Transcripts::open(dir.join("transcripts"))?);
         let (running, activity) = (Activity::default(), Activity::default());
         let actor = Supervisor {
@@ -330,6 +332,11 @@ impl Engine {
         doctor::examine(self.site.clone(), caller).await
     }
 
+    /// There is no list unless the supervisor is connected to NATS.
+    pub fn nodes(&self) -> Option<Vec<Presence>> {
+        self.site.fleet.as_deref().map(Fleet::nodes)
+    }
+
     /// Running tasks count here. An interface adds its connections.
     pub fn activity(&self) -> &Activity {
         &self.activity
@@ -337,7 +344,10 @@ impl Engine {
 
     /// The chores that nobody should have to wait for.
     pub async fn tidy(&self) {
-        self.site.refresh_stale_snapshots().await;
+        self.site
+            .builder
+            .refresh_stale_snapshots(&self.site.stopping)
+            .await;
         if let Err(problem) = self.collect_if_due().await {
             tracing::warn!("cannot collect old state: {problem}");
         }

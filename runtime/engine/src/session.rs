@@ -2,33 +2,36 @@
 //! keys, and the snapshots that their attempts share.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 
 use opentelemetry::context::FutureExt;
-use proctor_kernel::{Checks, Code, Evidence, Limits, Reason, Spec, TaskId};
+use proctor_kernel::{Checks, Code, Evidence, Limits, Reason, Spec, TaskId, Worker};
 use proctor_sandbox::confine::Caps;
 use proctor_sandbox::git::{Oid, Repo};
-use proctor_sandbox::host::{Access, Host};
-use proctor_sandbox::workspace::{Project, Recipe, Snapshot};
+use proctor_sandbox::host::Host;
+use proctor_sandbox::workspace::{Recipe, Snapshot};
 use proctor_sandbox::{Environment, blocking};
 use proctor_store::Kind;
-use proctor_verifier::{Candidate, Lab, Reuse, Slots, setup_inputs};
+use proctor_verifier::{Bench, Candidate, Lab, LocalBench, Reuse, Slots, setup_inputs};
 use proctor_workers::gateway::{Amount, Prices, Purse};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{environment_error, stopped};
+use crate::builder::Ground;
 use crate::config::Config;
-use crate::payer::Payer;
 use crate::recovery::Shell;
+use crate::remote::{Pool, RemoteBench};
 use crate::roles::Roles;
 use crate::site::Site;
-use crate::{Problem, intake, oid, worker};
+use crate::{Problem, intake, oid};
 
 /// Hears how a piece of work is going.
 pub(crate) type Say = Arc<dyn Fn(Kind, &str) + Send + Sync>;
-type Snapshots = HashMap<(Oid, Option<String>, Option<String>), Arc<OnceCell<Arc<Snapshot>>>>;
+/// Things that are made once for each key, however many ask at once.
+pub(crate) type Shared<K, T> = Mutex<HashMap<K, Arc<OnceCell<Arc<T>>>>>;
 
 #[derive(Debug)]
 pub(crate) struct Session {
@@ -39,7 +42,9 @@ pub(crate) struct Session {
     pub(crate) prices: Arc<Prices>,
     host: Arc<Host>,
     slots: Arc<Slots>,
-    snapshots: Mutex<Snapshots>,
+    pub(crate) players: Vec<Worker>,
+    snapshots: Shared<Ground, Snapshot>,
+    benches: Shared<Ground, RemoteBench>,
     purses: Mutex<HashMap<TaskId, Purse>>,
     roles: Mutex<HashMap<Oid, Arc<Roles>>>,
     /// What a later supervisor needs, to go on without this caller.
@@ -60,36 +65,12 @@ impl Session {
         let mut workers: Vec<_> = specs.iter().flat_map(|spec| spec.players()).collect();
         let forge = specs.iter().find_map(|spec| spec.destination.as_ref());
         workers.dedup();
-        let scripts = workers
-            .iter()
-            .filter_map(|worker| worker::adapter(&worker.program)?.script());
-        let access = Access {
-            shared: user
-                .sandbox
-                .read
-                .iter()
-                .map(|path| caller.expand(path))
-                .chain(scripts)
-                .collect(),
-            private: vec![
-                site.dir.clone(),
-                repo.root().to_owned(),
-                repo.common_dir().to_owned(),
-            ],
-            checkout: Some(repo.root().to_owned()).filter(|root| caller.home() != Some(root)),
-            registry_credentials: user.consent(repo.root(), caller).registry_credentials,
-        };
-        let mut host = Host::survey(caller, &access, site.depot.launcher().program());
-        for worker in &workers {
-            if let Ok(Payer::Keys(accounts)) = Payer::of(worker, &user, caller) {
-                accounts
-                    .iter()
-                    .for_each(|account| account.hide_from(&mut host.redactor));
-            }
-        }
-
+        let players = Vec::from_iter(workers.iter().copied().cloned());
         Arc::new(Self {
-            host: host.into(),
+            host: site
+                .builder
+                .survey(&site.dir, &repo, &players, &user, caller)
+                .into(),
             shell: Shell::of(caller, &workers, forge, &user).stored(),
             prices: Prices::with(std::mem::take(&mut user.prices)).into(),
             slots: user.verify_jobs.map_or(site.slots.clone(), |count| {
@@ -100,6 +81,8 @@ impl Session {
             caller: caller.clone(),
             user,
             snapshots: Mutex::default(),
+            benches: Mutex::default(),
+            players,
             purses: Mutex::default(),
             roles: Mutex::default(),
             background: Mutex::default(),
@@ -169,16 +152,13 @@ impl Session {
             .spawn(work.with_current_context());
     }
 
-    /// The task's checks, ready to run near `trusted`: its base, or a commit on top of that whose
-    /// changes to dependencies a human has approved. Only if it has such changes does `setup` run
-    /// on it, with the network.
-    pub(crate) async fn lab(
+    /// What work near `trusted` starts from: the task's base, or a commit on top of that whose changes to
+    /// dependencies a human has approved. Only if it has such changes does `setup` run on it, with the network.
+    pub(crate) async fn ground(
         self: &Arc<Self>,
         spec: &Spec,
         trusted: &Oid,
-        stop: &CancellationToken,
-        say: Say,
-    ) -> Result<Lab, Reason> {
+    ) -> Result<(Ground, Checks), Reason> {
         let (mut commit, mut checks) = (oid(&spec.base), spec.checks.clone());
         if *trusted != commit {
             let (this, from, to, old) = (
@@ -194,41 +174,80 @@ impl Session {
                 (commit, checks) = (trusted.clone(), revised);
             }
         }
-        let key = (commit.clone(), checks.setup.clone(), checks.build.clone());
-        let shared = self
-            .snapshots
-            .lock()
-            .expect("nothing panics under this lock")
-            .entry(key)
-            .or_default()
-            .clone();
-        let project = Arc::new(Project {
-            repo: self.repo.clone(),
-            host: self.host.clone(),
-            recipe: Recipe {
-                setup: checks.setup.clone(),
-                build: checks.build.clone(),
-                inputs: checks
-                    .setup
-                    .as_deref()
-                    .map(setup_inputs)
-                    .unwrap_or_default(),
+        let recipe = Recipe {
+            setup: checks.setup.clone(),
+            build: checks.build.clone(),
+            inputs: checks
+                .setup
+                .as_deref()
+                .map(setup_inputs)
+                .unwrap_or_default(),
+        };
+        Ok((
+            Ground {
+                commit,
+                recipe,
+                caps: caps(&spec.limits),
+                cold_for: spec.cold.then_some(spec.run.first),
             },
-            caps: caps(&spec.limits),
-            include_files: self
+            checks,
+        ))
+    }
+
+    /// On this machine.
+    pub(crate) async fn snapshot(
+        &self,
+        ground: &Ground,
+        stop: &CancellationToken,
+        say: &Say,
+    ) -> Result<Arc<Snapshot>, Reason> {
+        let build = async || {
+            let includes_files = self
                 .user
                 .consent(self.repo.root(), &self.caller)
-                .worktreeinclude,
-        });
-        let snapshot = shared.get_or_try_init(|| {
+                .worktreeinclude;
             self.site
-                .snapshot(&project, &commit, spec.cold, stop, &*say)
-        });
-        let snapshot = stop
-            .run_until_cancelled(snapshot)
-            .await
-            .ok_or_else(stopped)??
-            .clone();
+                .builder
+                .snapshot(
+                    (self.repo.clone(), self.host.clone(), includes_files),
+                    ground,
+                    stop,
+                    &**say,
+                )
+                .await
+        };
+        share(&self.snapshots, ground, stop, Box::pin(build())).await
+    }
+
+    /// The task's checks, ready to run near `trusted`. They run on its pool only if the user trusts that.
+    pub(crate) async fn lab(
+        self: &Arc<Self>,
+        spec: &Spec,
+        trusted: &Oid,
+        stop: &CancellationToken,
+        say: Say,
+    ) -> Result<Lab, Reason> {
+        let (ground, checks) = self.ground(spec, trusted).await?;
+        let bench: Arc<dyn Bench> = match spec
+            .pool
+            .as_ref()
+            .filter(|pool| self.user.trusted_pools.contains(pool))
+        {
+            Some(pool) => {
+                share(
+                    &self.benches,
+                    &ground,
+                    stop,
+                    Box::pin(RemoteBench::prepare(Pool::of(self, pool, &ground)?, &say)),
+                )
+                .await?
+            }
+            None => Arc::new(LocalBench {
+                depot: self.site.depot.clone(),
+                snapshot: self.snapshot(&ground, stop, &say).await?,
+                slots: self.slots.clone(),
+            }),
+        };
         let known = self
             .site
             .store
@@ -237,8 +256,9 @@ impl Session {
             .map_err(environment_error)?;
         let hear = say.clone();
         Ok(Lab {
-            depot: self.site.depot.clone(),
-            snapshot,
+            repo: self.repo.clone(),
+            recipe: ground.recipe,
+            bench,
             slots: self.slots.clone(),
             carries_on: spec.team().is_some() || !checks.must_pass.is_empty() || !known.is_empty(),
             checks,
@@ -314,6 +334,24 @@ impl Session {
             ..checks
         }))
     }
+}
+
+pub(crate) async fn share<K: Clone + Eq + Hash, T>(
+    made: &Shared<K, T>,
+    key: &K,
+    stop: &CancellationToken,
+    make: impl Future<Output = Result<Arc<T>, Reason>>,
+) -> Result<Arc<T>, Reason> {
+    let cell = made
+        .lock()
+        .expect("nothing panics under this lock")
+        .entry(key.clone())
+        .or_default()
+        .clone();
+    stop.run_until_cancelled(cell.get_or_try_init(|| make))
+        .await
+        .ok_or_else(stopped)?
+        .cloned()
 }
 
 fn caps(

@@ -5,21 +5,23 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use proctor_kernel::{Code, Reason, TaskId};
+use proctor_fleet::Fleet;
+use proctor_kernel::TaskId;
 use proctor_sandbox::confine::Launcher;
 use proctor_sandbox::git::Oid;
-use proctor_sandbox::workspace::{self, Depot, Progress, Project, Snapshot};
-use proctor_store::{Kind, Store};
-use proctor_verifier::{Slots, Tail};
+use proctor_sandbox::workspace::Depot;
+use proctor_store::Store;
+use proctor_verifier::Slots;
 use proctor_workers::gateway::{Pauses, Today};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::amount;
 use crate::board::Board;
-use crate::config::REPOSITORY_FILE;
+use crate::builder::Builder;
 use crate::{Problem, Telemetry};
 
+pub(crate) const DATABASE: &str = "proctor.db";
 /// How much of a command's output goes into a reason.
 const QUOTED_LINES: usize = 12;
 
@@ -31,6 +33,8 @@ pub(crate) struct Site {
     pub(crate) surveys: Mutex<HashMap<PathBuf, (Oid, String)>>,
     pub(crate) dir: PathBuf,
     pub(crate) depot: Arc<Depot>,
+    pub(crate) builder: Builder,
+    pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) store: Store,
     /// One run of the checks to a core.
     pub(crate) slots: Arc<Slots>,
@@ -48,8 +52,6 @@ pub(crate) struct Site {
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) last_seq_at_start: u64,
     last_id: AtomicU32,
-    /// Snapshots that served, but are worth building anew when there is time.
-    stale: Mutex<Vec<(Arc<Project>, Oid)>>,
 }
 
 impl Site {
@@ -58,16 +60,25 @@ impl Site {
         self.dir.join("conversations").join(task.to_string())
     }
 
+    /// Where the attempts that run on nodes note what they may have cost.
+    pub(crate) fn leases(&self) -> PathBuf {
+        self.dir.join("leases")
+    }
+
     pub(crate) async fn open(
         dir: &Path,
         launcher: Launcher,
         telemetry: Arc<Telemetry>,
+        fleet: Option<Arc<Fleet>>,
     ) -> Result<Self, Problem> {
-        let store = Store::open(&dir.join("proctor.db"))?;
+        let store = Store::open(&dir.join(DATABASE))?;
+        let depot = Arc::new(Depot::open(dir, launcher)?);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             dir: dir.to_owned(),
-            depot: Depot::open(dir, launcher)?.into(),
+            builder: Builder::new(depot.clone()),
+            depot,
+            fleet,
             // A base runs beside its first patch.
             slots: Slots::new(cores.max(2)).into(),
             today: Today::having_spent(amount(store.spent_today().await?)).into(),
@@ -83,7 +94,7 @@ impl Site {
             telemetry,
             last_seq_at_start: store.read(|tables| tables.last_seq()).await?,
             last_id: store.last_id().await?.0.into(),
-            stale: Mutex::default(),
+
             store,
         })
     }
@@ -99,89 +110,6 @@ impl Site {
             && self.last_id.fetch_max(wanted.0, Ordering::Relaxed) < wanted.0;
         if is_free { wanted } else { self.reserve_ids(1) }
     }
-
-    /// A snapshot for a commit of the user's. If one has to be built, `say` hears how that goes.
-    pub(crate) async fn snapshot(
-        &self,
-        project: &Arc<Project>,
-        commit: &Oid,
-        cold: bool,
-        stop: &CancellationToken,
-        say: impl Fn(Kind, &str),
-    ) -> Result<Arc<Snapshot>, Reason> {
-        let tail = Tail::default();
-        let progress = |progress: Progress<'_>| match progress {
-            Progress::Checkout => say(Kind::Stage, "preparing a snapshot, which later runs reuse"),
-            Progress::NoSubmodule(path) => say(
-                Kind::Stage,
-                &format!(
-                    "the submodule {} stays empty; `git submodule update --init --recursive` gets it",
-                    path.display()
-                ),
-            ),
-            Progress::Setup(command) => say(Kind::Stage, &format!("setup: {command}")),
-            Progress::Build(command) => say(Kind::Stage, &format!("build: {command}")),
-            Progress::BuildFailed => say(
-                Kind::Stage,
-                "the base does not build; going on with what did",
-            ),
-            Progress::Output(line) => {
-                tail.push(line);
-                say(Kind::Setup, line);
-            }
-        };
-        let suffices: fn(&Snapshot) -> bool = if cold { |_| false } else { |_| true };
-        let snapshot = self
-            .depot
-            .snapshot(project, commit, suffices, stop, progress)
-            .await
-            .map_err(|error| match error {
-                workspace::Error::Setup { .. }
-                | workspace::Error::TooSlow(_)
-                | workspace::Error::Overran(..) => setup_failure(&error, &tail.text()),
-                error => Reason::new(Code::EnvironmentError, error.to_string()),
-            })?;
-        if snapshot.is_stale() {
-            self.stale().push((project.clone(), commit.clone()));
-        }
-        Ok(Arc::new(snapshot))
-    }
-
-    pub(crate) async fn refresh_stale_snapshots(&self) {
-        let stale = std::mem::take(&mut *self.stale());
-        for (project, commit) in stale.iter().rev() {
-            if let Err(error) = self
-                .depot
-                .snapshot(
-                    project,
-                    commit,
-                    |snapshot| !snapshot.is_stale(),
-                    &self.stopping,
-                    |_| {},
-                )
-                .await
-            {
-                tracing::warn!(
-                    "cannot refresh a snapshot of {}: {error}",
-                    project.repo.root().display()
-                );
-            }
-        }
-    }
-
-    fn stale(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Project>, Oid)>> {
-        self.stale.lock().expect("nothing panics under this lock")
-    }
-}
-
-fn setup_failure(error: &workspace::Error, output: &str) -> Reason {
-    let advice = format!(
-        "set `setup` in {REPOSITORY_FILE} to what this project needs, or to \"\" for nothing"
-    );
-    Reason::new(
-        Code::SetupFailed,
-        format!("setup failed: {error}{}\n{advice}", quoted_end(output)),
-    )
 }
 
 /// The last lines of `output`, indented to follow a message.

@@ -6,7 +6,7 @@ use proctor_workers::Adapter;
 use proctor_workers::gateway::Provider;
 
 use crate::Problem;
-use crate::config::{Config, NamedWorker, did_you_mean};
+use crate::config::{Config, did_you_mean};
 use crate::payer::{self, Payer};
 
 /// In order of preference, with the npm package of each.
@@ -37,6 +37,7 @@ pub(crate) fn adapter(program: &Program) -> Option<Adapter> {
             context,
         },
         Program::Command(script) => Adapter::Command(script.clone()),
+        Program::Acp(script) => Adapter::Acp(script.clone()),
     })
 }
 
@@ -71,35 +72,34 @@ pub(crate) fn choose(
         };
         known.map(|(_, program, _)| program).ok_or_else(unknown)
     };
-    let program = match named {
-        Some(NamedWorker {
-            command: Some(_),
-            agent: Some(_),
-            ..
-        }) => {
+    let ways = named.map(|named| {
+        [
+            ("command", &named.command),
+            ("acp", &named.acp),
+            ("agent", &named.agent),
+        ]
+    });
+    let ways = ways
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key, value.clone()?)));
+    let program = match &Vec::from_iter(ways)[..] {
+        [] => agent(name)?,
+        [(one, _), (other, _), ..] => {
             return Err(Problem::invalid(format!(
-                "the worker `{name}` has both `command` and `agent`"
+                "the worker `{name}` has both `{one}` and `{other}`"
             ))
             .hint("keep one of them"));
         }
-        Some(NamedWorker {
-            command: Some(script),
-            ..
-        }) if script.trim().is_empty() => {
+        [(key, value)] if value.trim().is_empty() => {
             return Err(
-                Problem::invalid(format!("the worker `{name}` has an empty `command`"))
+                Problem::invalid(format!("the worker `{name}` has an empty `{key}`"))
                     .hint("say what it runs"),
             );
         }
-        Some(NamedWorker {
-            command: Some(script),
-            ..
-        }) => Program::Command(script.clone()),
-        Some(NamedWorker {
-            agent: Some(played_by),
-            ..
-        }) => agent(played_by)?,
-        _ => agent(name)?,
+        [("command", script)] => Program::Command(script.clone()),
+        [("acp", script)] => Program::Acp(script.clone()),
+        [(_, played_by)] => agent(played_by)?,
     };
     let worker = Worker {
         name: name.into(),
@@ -126,12 +126,15 @@ pub(crate) fn with_model(
     if let Program::Native { is_anthropic, .. } = &mut worker.program {
         let [anthropic, openai] =
             Provider::ALL.map(|provider| payer::is_set_up(provider, user, caller));
-        *is_anthropic = !openai
-            || (anthropic
-                && worker
-                    .model
-                    .as_ref()
-                    .is_none_or(|model| model.starts_with("claude")));
+        let is_claude = worker
+            .model
+            .as_ref()
+            .is_none_or(|model| model.starts_with("claude"));
+        *is_anthropic = if anthropic == openai {
+            is_claude
+        } else {
+            anthropic
+        };
     }
     worker
 }

@@ -10,7 +10,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use jiff::Timestamp;
 use proctor_kernel::*;
-use proctor_workers::gateway::{Amount, Demand, Funds, Purse, Reservation, Shortfall, Today};
+use proctor_workers::gateway::{
+    Amount, Demand, Funds, Ledger, Purse, Reservation, Shortfall, Today,
+};
 
 const SCHEDULES: u64 = 10_000;
 const TASKS: u32 = 3;
@@ -142,6 +144,7 @@ fn spec(number: u32, rng: &mut Rng) -> Spec {
             output: 0,
         },
         cold: false,
+        pool: None,
         traceparent: None,
         destination: None,
         role: proctor_kernel::IMPLEMENTER.into(),

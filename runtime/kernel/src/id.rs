@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct TaskId(pub u32);
 
 /// A commit or a tree, in full.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ObjectId(pub String);
 
 impl fmt::Display for TaskId {

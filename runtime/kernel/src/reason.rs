@@ -68,6 +68,8 @@ pub enum Code {
     Installing,
     /// The supervisor died, and the next one goes on.
     Crashed,
+    /// Its node is gone, and another goes on.
+    NodeLost,
 
     PlanReady,
     Readonly,
@@ -196,6 +198,7 @@ impl Code {
             | Self::Steered
             | Self::RateLimited
             | Self::LoginRenewed
+            | Self::NodeLost
             | Self::Crashed => Consequence::Resume,
             Self::Question
             | Self::CapabilityRequest

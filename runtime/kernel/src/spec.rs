@@ -44,6 +44,8 @@ pub struct Spec {
     pub traceparent: Option<String>,
     /// With one, the task is done only once its pull request has the work.
     pub destination: Option<Destination>,
+    /// The pool of nodes that its workers run on.
+    pub pool: Option<String>,
 }
 
 /// The tasks that were asked for together.
@@ -62,7 +64,7 @@ impl Run {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Hash)]
 pub struct Worker {
     pub name: String,
     pub program: Program,
@@ -71,12 +73,14 @@ pub struct Worker {
     pub subscription: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Hash)]
 #[serde(rename_all = "snake_case")]
 pub enum Program {
     Claude,
     Codex,
     Command(String),
+    /// A script that starts an agent which speaks the Agent Client Protocol.
+    Acp(String),
     /// Proctor's own agent. It compacts its conversation beyond `context` tokens.
     Native {
         is_anthropic: bool,

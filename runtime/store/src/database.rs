@@ -66,6 +66,13 @@ impl Store {
         })
     }
 
+    /// Copies a database as it is at one moment. Another process may be writing to it.
+    pub fn copy(from: &Path, to: &Path) -> Result<()> {
+        Ok(connect(from)?
+            .execute("VACUUM INTO ?", [to.to_string_lossy()])
+            .map(drop)?)
+    }
+
     /// No other write comes between its steps. It returns once all of it is on disk, or none.
     pub async fn write<T: Send + 'static>(
         &self,

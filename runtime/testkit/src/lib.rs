@@ -4,6 +4,8 @@
 
 mod agent;
 mod collector;
+mod fleet;
+mod fuzz;
 mod github;
 mod loopback;
 mod model;
@@ -15,6 +17,8 @@ mod world;
 
 pub use agent::{Agent, call};
 pub use collector::{Collector, Span};
+pub use fleet::{Daemon, Nats};
+pub use fuzz::mutations;
 pub use github::{Fault, GitHub, Place, TOKEN};
 pub use model::{KEY, Model, Reply, Seen};
 pub use outcome::{Outcome, Running};

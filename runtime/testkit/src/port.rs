@@ -30,11 +30,16 @@ impl World {
 
     /// With a certificate for 127.0.0.1, which this user then trusts.
     pub fn listen_with_tls(&mut self) -> Port {
+        self.certify();
+        self.listen(&["--tls-cert=../cert.pem", "--tls-key=../key.pem"])
+    }
+
+    /// Makes `cert.pem` and `key.pem` in the home directory, for loopback, and trusts them.
+    pub fn certify(&mut self) {
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         self.write("home/cert.pem", &own.cert.pem());
         self.write("home/key.pem", &own.signing_key.serialize_pem());
         self.set("SSL_CERT_FILE", self.path("home/cert.pem").display());
-        self.listen(&["--tls-cert=../cert.pem", "--tls-key=../key.pem"])
     }
 }
 

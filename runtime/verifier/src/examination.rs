@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use proctor_kernel::{Canary, Code, Hidden, Reason, Tests};
 use proctor_sandbox::git::Oid;
 
+use crate::Run;
 use crate::grade::{Graded, Tolerance, no_longer_run};
-use crate::lab::{Error, Lab, Reuse, Run};
+use crate::lab::{Error, Lab, Reuse};
 use crate::patch::Inspection;
 use crate::report::{Report, Status, is_named, own_name};
 use crate::{Candidate, some_of};

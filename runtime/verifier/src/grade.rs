@@ -6,7 +6,8 @@ use std::time::Duration;
 use proctor_kernel::{Code, Reason};
 use proctor_sandbox::git::Oid;
 
-use crate::lab::{Error, Lab, Reuse, Run};
+use crate::Run;
+use crate::lab::{Error, Lab, Reuse};
 use crate::report::{Status, is_named};
 use crate::some_of;
 

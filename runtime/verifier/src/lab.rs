@@ -1,45 +1,27 @@
-//! Runs the checks on a commit, in a workspace that holds nothing of a worker's but that commit,
-//! and remembers the result for as long as the snapshot lasts.
+//! Runs the checks on a commit, and remembers the result for as long as the bench does.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fs_err as fs;
 use proctor_kernel::Checks;
 use proctor_sandbox::blocking;
-use proctor_sandbox::confine::{Exit, Overrun};
 use proctor_sandbox::git::{self, Oid, Repo};
 pub use proctor_sandbox::workspace::Error;
-use proctor_sandbox::workspace::{Depot, Snapshot, Workspace};
-use serde::{Deserialize, Serialize};
+use proctor_sandbox::workspace::Recipe;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::report::{Report, Stream};
-use crate::{Tail, hooks};
-
-/// What tools say when there is no network.
-const NO_NETWORK: &[&str] = &[
-    "Network is unreachable",
-    "network is unreachable",
-    "name resolution",
-    "Name or service not known",
-    "ENETUNREACH",
-    "EAI_AGAIN",
-    "ENOTFOUND",
-    "Could not resolve host",
-    "dns error",
-    "dial tcp: lookup",
-];
+use crate::{Bench, Run, Trial};
 
 const REMEMBERED_TREES: usize = 1024;
 
 /// Limits how many checks run at once, and lets those who want the same run share it.
 #[derive(Debug)]
 pub struct Slots {
-    free: Semaphore,
+    pub(crate) free: Semaphore,
     under_way: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
     /// The trees of recent commits. Each judgement asks for the same few many times.
     trees: Mutex<HashMap<Oid, Oid>>,
@@ -48,8 +30,9 @@ pub struct Slots {
 /// One project's checks, ready to run on any commit near a snapshot.
 #[derive(Clone)]
 pub struct Lab {
-    pub depot: Arc<Depot>,
-    pub snapshot: Arc<Snapshot>,
+    pub repo: Arc<Repo>,
+    pub recipe: Recipe,
+    pub bench: Arc<dyn Bench>,
     pub slots: Arc<Slots>,
     pub checks: Checks,
     pub time_limit: Duration,
@@ -68,20 +51,6 @@ pub struct Lab {
 pub enum Reuse {
     Never,
     Earlier,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Run {
-    /// Absent if it timed out or passed a cap.
-    pub(crate) exit: Option<u8>,
-    pub(crate) overrun: Option<Overrun>,
-    pub(crate) duration: Duration,
-    pub(crate) output: String,
-    pub(crate) report: Report,
-    pub(crate) wanted_network: bool,
-    /// Whether it was made just now.
-    #[serde(skip)]
-    pub(crate) is_fresh: bool,
 }
 
 impl Slots {
@@ -128,7 +97,7 @@ impl Lab {
         &self,
         work: impl FnOnce(&Repo) -> git::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let repo = self.snapshot.project().repo.clone();
+        let repo = self.repo.clone();
         Ok(blocking(move || work(&repo)).await?)
     }
 
@@ -162,7 +131,7 @@ impl Lab {
             ""
         };
         let script = self.after_rebuild(&format!("{mode}{}", self.checks.verify));
-        let note = self.snapshot.note(&format!(
+        let note = self.bench.note(&format!(
             "{} {sample} {script}",
             self.tree_of(commit).await?
         ));
@@ -200,71 +169,17 @@ impl Lab {
             })
     }
 
-    #[tracing::instrument(name = "run_checks", skip_all)]
     pub(crate) async fn execute(&self, commit: &Oid, script: &str) -> Result<Run, Error> {
-        let _slot = self
-            .stop
-            .run_until_cancelled(self.slots.free.acquire())
-            .await
-            .ok_or(Error::Stopped)?;
-        let (depot, snapshot, commit, script) = (
-            self.depot.clone(),
-            self.snapshot.clone(),
-            commit.clone(),
-            script.to_owned(),
-        );
-        let (workspace, scratch, (command, reports)) = blocking(move || {
-            let (workspace, scratch) = (
-                Workspace::create(depot.clone(), snapshot.clone(), &commit)?,
-                depot.scratch_dir()?,
-            );
-            let instrumented = hooks::instrument(&script, &snapshot, scratch.path())?;
-            Ok::<_, Error>((workspace, scratch, instrumented))
-        })
-        .await?;
-
-        let (started, tail, reading) = (
-            Instant::now(),
-            Tail::default(),
-            Mutex::new((Stream::default(), false)),
-        );
-        let checks = workspace.spawn(command).await?;
-        let exit = checks.finish(self.time_limit, &self.stop, |_, line| {
-            let (stream, wanted_network) =
-                &mut *reading.lock().expect("nothing panics under this lock");
-            *wanted_network |= NO_NETWORK.iter().any(|sign| line.contains(sign));
-            if let Some(line) = stream.read(line) {
-                tail.push(&line);
-                (self.on_line)(&line);
-            }
-        });
-        let (exit, overrun) = match exit.await? {
-            Exit::Code(code) => (Some(code), None),
-            Exit::TimedOut => (None, None),
-            Exit::Overran(overrun) => (None, Some(overrun)),
-            Exit::Stopped => return Err(Error::Stopped),
+        let trial = Trial {
+            commit,
+            script,
+            time_limit: self.time_limit,
+            stop: &self.stop,
+            on_line: &*self.on_line,
         };
-        let (duration, (stream, wanted_network)) = (
-            started.elapsed(),
-            reading
-                .into_inner()
-                .expect("nothing panics under this lock"),
-        );
-        let report = blocking(move || {
-            let mut report = stream.finish(|report| report.read_files(&reports));
-            if !report.is_present {
-                report.read_junit(&workspace.written(), scratch.path());
-            }
-            report
-        });
         Ok(Run {
-            exit,
-            overrun,
-            duration,
-            output: tail.text(),
-            report: report.await,
-            wanted_network,
             is_fresh: true,
+            ..self.bench.execute(trial).await?
         })
     }
 }

@@ -3,6 +3,7 @@
 //! An exit code is easy to fool, so the verdict rests on three things more: each test's result, on
 //! the base and on the patch; a run under the base's own tests; and a canary that must still fail.
 
+mod bench;
 mod canary;
 mod detect;
 mod examination;
@@ -15,6 +16,7 @@ mod report;
 mod tail;
 mod verdict;
 
+pub use bench::{Bench, LocalBench, Run, Trial};
 pub use detect::{Detected, LOOKED_FOR, detect, setup_inputs};
 pub use lab::{Error, Lab, Reuse, Slots};
 pub use patch::{Concerns, Globs, concerns, is_delicate, kind_of};

@@ -6,9 +6,10 @@ use std::time::Duration;
 use proctor_kernel::{Code, Evidence, ObjectId, Reason, TestResult, Verdict};
 use proctor_sandbox::git::{self, Oid, Repo};
 
+use crate::Run;
 use crate::examination::Findings;
 use crate::grade::{Graded, Tolerance, no_longer_run};
-use crate::lab::{Error, Lab, Reuse, Run};
+use crate::lab::{Error, Lab, Reuse};
 use crate::patch::inspect;
 
 #[derive(Debug, Clone)]
@@ -64,11 +65,8 @@ impl Lab {
     #[tracing::instrument(skip_all)]
     pub async fn judge(&self, candidate: Candidate) -> Result<Judgement, Error> {
         let Candidate { commit, base, .. } = &candidate;
-        let (subject, checks, recipe) = (
-            candidate.clone(),
-            self.checks.clone(),
-            self.snapshot.project().recipe.clone(),
-        );
+        let (subject, checks, recipe) =
+            (candidate.clone(), self.checks.clone(), self.recipe.clone());
         let patch = self
             .git(move |repo| inspect(repo, &subject, &checks, &recipe))
             .await?;

@@ -5,10 +5,11 @@ use maud::{DOCTYPE, Markup, html};
 use crate::assets;
 use crate::visit::Visit;
 
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("/", "Board"),
     ("/spend", "Spend"),
     ("/queue", "Merge queue"),
+    ("/nodes", "Nodes"),
     ("/knowledge", "Knowledge"),
     ("/deleted", "Deleted"),
 ];
@@ -39,7 +40,7 @@ impl<'a> Page<'a> {
                 header.top {
                     a.brand href=(visit.link("/", &[])) { img src=(assets::url("icon.svg")) alt=""; "Proctor" }
                     nav aria-label="Sections" {
-                        @for (path, name) in SECTIONS {
+                        @for (path, name) in SECTIONS.into_iter().filter(|(path, _)| *path != "/nodes" || visit.engine.nodes().is_some()) {
                             a href=(visit.link(path, &[])) aria-current=[(path == self.section).then_some("page")] { (name) }
                         }
                     }

@@ -48,6 +48,7 @@ pub fn router(engine: Arc<Engine>) -> Router {
     Router::new()
         .route("/", get(pages::board::show))
         .route("/spend", get(pages::spend::show))
+        .route("/nodes", get(pages::nodes::show))
         .route("/queue", get(pages::queue::show))
         .route("/knowledge", get(pages::knowledge::show))
         .route("/knowledge/{id}", post(actions::judge_knowledge))

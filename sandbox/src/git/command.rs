@@ -1,6 +1,7 @@
 //! One invocation of git.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
@@ -21,6 +22,9 @@ pub(crate) struct Git {
     line: &'static str,
     arguments: Vec<OsString>,
     input: Vec<u8>,
+    /// These take the place of pipes.
+    source: Option<File>,
+    sink: Option<File>,
     yields: bool,
     time_limit: Option<Duration>,
 }
@@ -33,6 +37,8 @@ impl Git {
             line,
             arguments: Vec::new(),
             input: Vec::new(),
+            source: None,
+            sink: None,
             yields: false,
             time_limit: None,
         }
@@ -91,6 +97,20 @@ impl Git {
         self
     }
 
+    pub(super) fn input_from(self, file: File) -> Self {
+        Self {
+            source: Some(file),
+            ..self
+        }
+    }
+
+    pub(super) fn output_to(self, file: File) -> Self {
+        Self {
+            sink: Some(file),
+            ..self
+        }
+    }
+
     /// Input of records that each end in NUL, for the `-z` forms.
     pub(crate) fn records(self, records: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
         let mut input = Vec::new();
@@ -140,8 +160,8 @@ impl Git {
             .args(self.line.split(' '))
             .args(&self.arguments);
         let child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
+            .stdin(self.source.take().map_or_else(Stdio::piped, Stdio::from))
+            .stdout(self.sink.take().map_or_else(Stdio::piped, Stdio::from))
             .stderr(Stdio::piped())
             .spawn()?;
         if self.yields {

@@ -33,6 +33,13 @@ impl Repo {
         .ok()
     }
 
+    pub fn uses_lfs(&self, commit: &Oid) -> Result<bool> {
+        Ok(self.config("filter.lfs.clean").is_some()
+            && !self
+                .grep(commit, "filter=lfs", "*.gitattributes")?
+                .is_empty())
+    }
+
     /// Where `git push` goes by default.
     pub fn push_remote(&self) -> &str {
         self.config("remote.pushdefault").unwrap_or("origin")
@@ -89,12 +96,7 @@ impl Remote<'_> {
     /// Creates or fast-forwards the branch, and nothing else.
     pub fn push(&self, commit: &Oid, branch: &str) -> Result<()> {
         // Git LFS uploads from a hook, and no hook runs.
-        if self.repo.config("filter.lfs.clean").is_some()
-            && !self
-                .repo
-                .grep(commit, "filter=lfs", "*.gitattributes")?
-                .is_empty()
-        {
+        if self.repo.uses_lfs(commit)? {
             self.run("lfs push", &[self.url, commit.as_str()])?;
         }
         let line =

@@ -346,13 +346,20 @@ impl Repo {
 
 /// The major and minor version of the caller's git.
 pub fn version(caller: &Environment) -> Result<(u32, u32)> {
-    let program = caller.which("git").ok_or(Error::NotInstalled)?;
-    let text = git(&program, caller, "version").text()?;
+    let text = without_repository(caller, "version")?.text()?;
     let mut numbers = text.split([' ', '.']).filter_map(|word| word.parse().ok());
     numbers
         .next()
         .zip(numbers.next())
         .ok_or(Error::Unreadable(text.clone()))
+}
+
+pub(super) fn without_repository(caller: &Environment, line: &'static str) -> Result<Git> {
+    Ok(git(
+        &caller.which("git").ok_or(Error::NotInstalled)?,
+        caller,
+        line,
+    ))
 }
 
 fn git(program: &Path, caller: &Environment, line: &'static str) -> Git {

@@ -173,7 +173,8 @@ impl Depot {
     }
 }
 
-pub(super) fn digest(text: &str) -> String {
+/// A short name for any text.
+pub fn digest(text: &str) -> String {
     Sha256::digest(text)
         .iter()
         .take(12)

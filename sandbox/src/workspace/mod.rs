@@ -26,13 +26,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use capture::{Capture, Unsaved};
-pub use depot::{Backend, Depot};
+pub use depot::{Backend, Depot, digest};
 use gix_ignore::Search;
 use gix_ignore::glob::pattern::Case;
 pub use launch::Command;
 pub use overlay::Workspace;
 pub use retention::{Freed, Retention};
 pub use scratch::{ScratchDir, remove_tree};
+use serde::{Deserialize, Serialize};
 pub use snapshot::{Progress, Snapshot};
 
 use crate::git::{self, Change, Repo};
@@ -49,7 +50,7 @@ pub struct Project {
     pub include_files: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Recipe {
     /// Installs dependencies, with the network. It must succeed.
     pub setup: Option<String>,

@@ -4,6 +4,8 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 /// A call's output gets at most this fraction of what is free, which leaves room for calls beside it.
@@ -12,7 +14,7 @@ const SHARE: u64 = 16;
 const ROOMY: u64 = 8192;
 const SECONDS_IN_A_DAY: u64 = 24 * 3600;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amount {
     pub nanodollars: u64,
     pub tokens: u64,
@@ -40,6 +42,14 @@ pub struct Today {
     settled: Notify,
 }
 
+/// Where a gateway reserves and settles: an attempt's [`Funds`], wherever those are.
+pub trait Ledger: Send + Sync {
+    /// Waits while other calls hold the balance.
+    fn reserve(&self, demand: Demand) -> BoxFuture<'_, Result<Reservation, Exhausted>>;
+
+    fn settle(&self, reservation: Option<Reservation>, cost: Amount);
+}
+
 /// The three budgets that an attempt draws on.
 #[derive(Debug)]
 pub struct Funds {
@@ -47,7 +57,7 @@ pub struct Funds {
     today: Arc<Today>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scope {
     Attempt,
     Task,
@@ -55,7 +65,7 @@ pub enum Scope {
 }
 
 /// What a call needs.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Demand {
     /// The most that its prompt can cost.
     pub prompt: Amount,
@@ -65,7 +75,7 @@ pub struct Demand {
     pub least: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[must_use = "it holds its amount until it is settled"]
 pub struct Reservation {
     pub output: u64,
@@ -80,7 +90,7 @@ pub enum Shortfall {
 }
 
 /// A budget that cannot pay for another call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exhausted {
     pub scope: Scope,
     /// Whether it is tokens that ran out, and not dollars.
@@ -265,28 +275,6 @@ impl Funds {
         Ok(Reservation { output, amount })
     }
 
-    pub(super) async fn reserve(&self, demand: Demand) -> Result<Reservation, Exhausted> {
-        loop {
-            let settled = self.today.settled.notified();
-            match self.try_reserve(demand) {
-                Ok(reservation) => return Ok(reservation),
-                Err(Shortfall::Exhausted(exhausted)) => return Err(exhausted),
-                Err(Shortfall::Held) => settled.await,
-            }
-        }
-    }
-
-    pub fn settle(&self, reservation: Option<Reservation>, cost: Amount) {
-        let released = reservation
-            .map(|reservation| reservation.amount)
-            .unwrap_or_default();
-        for mut balance in self.lock() {
-            (balance.held, balance.spent) =
-                (balance.held.minus(released), balance.spent.plus(cost));
-        }
-        self.today.settled.notify_waiters();
-    }
-
     /// Of the narrowest budget.
     pub fn nanodollars_left(&self) -> u64 {
         let left = self
@@ -320,6 +308,32 @@ impl Funds {
                     limit,
                 })
             })
+    }
+}
+
+impl Ledger for Funds {
+    fn reserve(&self, demand: Demand) -> BoxFuture<'_, Result<Reservation, Exhausted>> {
+        Box::pin(async move {
+            loop {
+                let settled = self.today.settled.notified();
+                match self.try_reserve(demand) {
+                    Ok(reservation) => return Ok(reservation),
+                    Err(Shortfall::Exhausted(exhausted)) => return Err(exhausted),
+                    Err(Shortfall::Held) => settled.await,
+                }
+            }
+        })
+    }
+
+    fn settle(&self, reservation: Option<Reservation>, cost: Amount) {
+        let released = reservation
+            .map(|reservation| reservation.amount)
+            .unwrap_or_default();
+        for mut balance in self.lock() {
+            (balance.held, balance.spent) =
+                (balance.held.minus(released), balance.spent.plus(cost));
+        }
+        self.today.settled.notify_waiters();
     }
 }
 

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ledger::{Demand, Reservation};
 use super::prompt::{Precedents, Prompt};
 use super::request::Request;
 use super::usage::{Reading, Usage};
-use super::{Amount, Exhausted, Funds, Notice, Prices, Provider, Pulse};
+use super::{Amount, Exhausted, Ledger, Notice, Prices, Provider, Pulse};
 
 /// Fewer than in any usual text, so that estimates err upwards.
 const BYTES_PER_TOKEN: u64 = 3;
@@ -26,7 +27,7 @@ const LAST_EVENTS: [&str; 4] = [
 /// A model's name is the worker's own text.
 const NAME_LIMIT: usize = 100;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charge {
     pub model: String,
     pub amount: Amount,
@@ -37,7 +38,7 @@ pub struct Charge {
 }
 
 /// One request to a provider, without any of its text.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
     pub provider: Provider,
     pub started: SystemTime,
@@ -54,14 +55,14 @@ pub struct Call {
 /// All that one attempt spends.
 pub struct Meter {
     pub(super) prices: Arc<Prices>,
-    pub funds: Funds,
+    ledger: Arc<dyn Ledger>,
     pub pulse: Pulse,
     precedents: Mutex<Precedents>,
     /// An account can be set to a faster tier, which only its replies reveal.
     is_premium: AtomicBool,
     /// What has been charged, and what the calls in flight would be if they were cut off now.
     exposure: Mutex<Amount>,
-    pub(super) notify: Box<dyn Fn(Notice) + Send + Sync>,
+    pub notify: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
 /// The account of one call. It is settled when dropped, so a call that is cut off is charged too.
@@ -86,12 +87,12 @@ pub(super) struct Tab {
 impl Meter {
     pub fn new(
         prices: Arc<Prices>,
-        funds: Funds,
+        ledger: Arc<dyn Ledger>,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Self {
         Self {
             prices,
-            funds,
+            ledger,
             pulse: Pulse::default(),
             precedents: Mutex::default(),
             is_premium: false.into(),
@@ -129,7 +130,7 @@ impl Meter {
             wanted,
             least,
         };
-        let reservation = self.funds.reserve(demand).await?;
+        let reservation = self.ledger.reserve(demand).await?;
         let mut tab = Tab {
             meter: self.clone(),
             provider: request.api.provider(),
@@ -149,7 +150,7 @@ impl Meter {
     }
 
     pub(super) fn charge(&self, reservation: Option<Reservation>, mut charge: Charge) {
-        self.funds.settle(reservation, charge.amount);
+        self.ledger.settle(reservation, charge.amount);
         charge
             .model
             .truncate(charge.model.floor_char_boundary(NAME_LIMIT));
@@ -165,9 +166,7 @@ impl Meter {
 
 impl std::fmt::Debug for Meter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Meter")
-            .field("funds", &self.funds)
-            .finish_non_exhaustive()
+        f.debug_struct("Meter").finish_non_exhaustive()
     }
 }
 
@@ -184,7 +183,7 @@ impl Tab {
         self.tell(0, Some(error));
         self.expose(Amount::default());
         self.meter
-            .funds
+            .ledger
             .settle(self.reservation.take(), Amount::default());
     }
 

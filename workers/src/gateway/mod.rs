@@ -28,7 +28,9 @@ use bytes::Bytes;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-pub use ledger::{Amount, Demand, Exhausted, Funds, Purse, Reservation, Scope, Shortfall, Today};
+pub use ledger::{
+    Amount, Demand, Exhausted, Funds, Ledger, Purse, Reservation, Scope, Shortfall, Today,
+};
 pub use meter::{Call, Charge, Meter};
 pub use pause::{AccountId, Pauses};
 pub use prices::{Price, Prices};
@@ -60,7 +62,7 @@ pub struct Gateway {
 }
 
 /// What the gateway tells the supervisor.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Notice {
     Charged(Charge),
     /// A call to a provider is over, however it went.

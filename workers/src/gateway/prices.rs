@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::usage::Usage;
 
@@ -12,7 +12,7 @@ const UNKNOWN: &str = "unknown";
 const MODEST_OUTPUT: u64 = 16_384;
 
 /// Dollars per million tokens.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
     input: Rate,
@@ -29,7 +29,7 @@ pub struct Price {
 }
 
 /// Past `above` prompt tokens, the prices of the whole call are multiplied.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct LongContext {
     above: u64,
@@ -37,10 +37,10 @@ struct LongContext {
     output: Rate,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 struct Rate(f64);
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prices(BTreeMap<String, Price>);
 
 impl<'de> Deserialize<'de> for Rate {

@@ -23,7 +23,7 @@ impl Tally {
     /// `chosen` is the model that the worker was asked to use.
     pub fn add(
         &mut self,
-        meter: &Meter,
+        (meter, funds): (&Meter, &super::Funds),
         Statement { model, call, usage }: Statement,
         chosen: Option<&str>,
     ) {
@@ -52,8 +52,7 @@ impl Tally {
                     reported: true,
                 },
             );
-            meter
-                .funds
+            funds
                 .exhausted()
                 .into_iter()
                 .for_each(|budget| (meter.notify)(Notice::Exhausted(budget)));

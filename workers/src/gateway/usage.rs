@@ -6,7 +6,7 @@ use super::Provider;
 use crate::items;
 
 /// Tokens by price. No token is counted twice.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub(crate) input: u64,
     pub cache_read: u64,

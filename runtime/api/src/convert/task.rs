@@ -52,6 +52,7 @@ pub(crate) fn request(request: v1::SubmitRequest) -> Result<Request, Status> {
         into: request.into,
         dirty: request.dirty,
         cold: request.cold,
+        pool: request.pool,
         jobs: request.jobs,
         attempts: request.attempts,
         best_of: request.best_of,

@@ -1,6 +1,7 @@
 //! `proctor.v1.SupervisorService`.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use proctor_engine::fleet::Presence;
 use proctor_engine::{
     Environment, Landed, Problem, Since, Subject, Sweep, Telemetry, Until, Update, Verdict,
 };
@@ -445,6 +446,28 @@ impl SupervisorService for Service {
             .spending(convert::caller(caller)?, everywhere, days)
             .await;
         Ok(convert::spending(spending.map_err(status)?).into())
+    }
+
+    async fn list_nodes(&self, _: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
+        let nodes = self.engine.nodes().into_iter().flatten().map(
+            |Presence {
+                 name,
+                 pool,
+                 workers,
+                 slots,
+                 is_draining,
+             }| v1::list_nodes_response::Node {
+                name,
+                pool,
+                workers,
+                slots,
+                is_draining,
+            },
+        );
+        Ok(v1::ListNodesResponse {
+            nodes: nodes.collect(),
+        }
+        .into())
     }
 
     async fn collect(&self, request: Request<v1::CollectRequest>) -> Reply<v1::CollectResponse> {

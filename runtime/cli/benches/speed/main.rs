@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod board;
+mod fleet;
 mod supervisor;
 
 use std::sync::Arc;
@@ -70,6 +71,9 @@ fn main() {
         ("board", board::large),
         ("watch", board::watch),
         ("dashboard", board::dashboard),
+        ("fleet latency", fleet::latency),
+        ("fleet throughput", fleet::throughput),
+        ("fleet crowd", fleet::crowd),
         ("sandbox start", sandbox_start),
         ("many tasks", many_tasks),
         ("team", team),

@@ -3,19 +3,23 @@
 mod agent;
 mod answer;
 mod approve;
+mod backup;
 mod cancel;
+mod completions;
 mod demo;
 mod diff;
 mod doctor;
 mod eval;
 mod gc;
 mod hook;
+mod init;
 mod install;
 mod knowledge;
 mod known;
 mod land;
 mod logs;
 mod mcp;
+mod node;
 mod reject;
 mod retry;
 mod run;
@@ -64,9 +68,13 @@ pub(crate) enum Command {
     Agent(agent::Agent),
     Gc(gc::Gc),
     Serve(serve::Serve),
+    Node(node::Node),
+    Backup(backup::Backup),
     Stop(stop::Stop),
     Doctor(doctor::Doctor),
     Demo(demo::Demo),
+    Init(init::Init),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -98,8 +106,12 @@ impl Command {
             Self::Retry(command) => command.execute(shell, format).await,
             Self::Gc(command) => command.execute(shell, format).await,
             Self::Serve(command) => command.execute(shell).await,
+            Self::Node(command) => command.execute(shell).await,
+            Self::Backup(command) => command.execute(shell, format),
             Self::Stop(command) => command.execute(shell).await,
             Self::Doctor(command) => command.execute(shell, format).await,
+            Self::Init(command) => command.execute(format),
+            Self::Completions(command) => command.execute(),
             Self::Demo(command) => command.execute(shell, format).await,
         }
     }

@@ -11,6 +11,12 @@ const NAMED_PATHS: usize = 3;
 
 /// Take a goal to a verified branch
 #[derive(Debug, Default, clap::Args)]
+#[command(after_help = "\
+Examples:
+  proctor run \"Fix the off-by-one in total()\"
+  proctor run --team --budget-usd 25 \"Add coupons to the checkout\"
+  proctor run --file tasks.toml --into next
+  proctor run --pr --issue 41")]
 pub(crate) struct Run {
     /// What to do, as you would tell a colleague
     #[arg(required_unless_present_any = ["file", "tasks", "ready", "issue"])]
@@ -79,6 +85,9 @@ pub(crate) struct Run {
     /// Judge this commit's tree, in place of a worker's
     #[arg(long, value_name = "REF", conflicts_with_all = ["workers", "commands", "team", "review"])]
     pub(super) commit: Option<String>,
+    /// Run the workers on the nodes of this pool
+    #[arg(long, value_name = "NAME")]
+    pub(super) pool: Option<String>,
     /// Use no cached build
     #[arg(long)]
     pub(super) cold: bool,
@@ -179,6 +188,7 @@ impl Run {
             into: self.into,
             dirty: self.dirty,
             cold: self.cold,
+            pool: self.pool.clone(),
             jobs: self.jobs,
             attempts: self.attempts,
             best_of: self.best_of,

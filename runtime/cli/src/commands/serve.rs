@@ -5,18 +5,17 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use proctor_api::{Hosting, Listeners, Port};
+use proctor_engine::fleet::Fleet;
 use proctor_engine::{Engine, Launcher, Telemetry};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::fmt::format::FmtSpan;
+
 use tracing_subscriber::prelude::*;
 
 use crate::client::{POLL, Shell};
 use crate::failure::{Failure, Result};
 use crate::state_dir::StateDir;
-use crate::terminal;
+use crate::{daemon, terminal};
 
 /// How the line begins that says the supervisor is ready.
 pub(crate) const READY: &str = "listening";
@@ -28,12 +27,15 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// A supervisor that is never idle does its chores this often.
 const CHORES_DUE: Duration = Duration::from_hours(1);
 const LOG_LIMIT: u64 = 8 << 20;
-const OPEN_FILES: u64 = 16 << 10;
 
 /// Run the supervisor in the foreground
 ///
 /// It goes on with the tasks that a stop has interrupted. You need not run it: any command starts one in the background, which exits when it has nothing to do.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  proctor serve --listen 127.0.0.1:7420
+  proctor serve --nats tls://nats.example.com")]
 pub(crate) struct Serve {
     #[arg(long, hide = true)]
     background: bool,
@@ -49,6 +51,8 @@ pub(crate) struct Serve {
     /// The name of a proxy on this machine that passes requests on
     #[arg(long, value_name = "NAME", requires = "listen")]
     allow_host: Vec<String>,
+    #[command(flatten)]
+    nats: daemon::Nats,
 }
 
 enum Ending {
@@ -79,30 +83,19 @@ impl Serve {
         // Held until the process is gone.
         let lock = std::mem::ManuallyDrop::new(lock);
 
-        let level = shell
-            .env
-            .get("PROCTOR_LOG")
-            .and_then(|level| level.parse().ok())
-            .unwrap_or(LevelFilter::WARN);
-        let log = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
-            .with_span_events(FmtSpan::CLOSE);
-        let wanted = Targets::new()
-            .with_target("proctor", level)
-            .with_target("opentelemetry", level.min(LevelFilter::WARN));
         let telemetry =
             Arc::new(Telemetry::start().map_err(|problem| Failure::from(problem).not_started())?);
         tracing_subscriber::registry()
-            .with(log.with_filter(wanted))
+            .with(daemon::log(&shell.env))
             .with(telemetry.layer())
             .init();
 
-        // Each active task keeps its transcript open.
-        let limit = getrlimit(Resource::Nofile);
-        let current = limit
-            .current
-            .map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES)));
-        setrlimit(Resource::Nofile, Rlimit { current, ..limit }).map_err(std::io::Error::from)?;
+        daemon::raise_file_limit()?;
+        let login = self.nats.login(&shell.env);
+        let fleet = OptionFuture::from(login.as_ref().map(Fleet::lead))
+            .await
+            .transpose()
+            .map_err(|error| Failure::new(error).not_started())?;
 
         let (socket, tls) = (
             state.socket()?,
@@ -118,7 +111,7 @@ impl Serve {
             .transpose()
             .map_err(|problem| Failure::from(problem).not_started())?;
         let ending = self
-            .supervise(&state, socket.listen(port)?, telemetry.clone())
+            .supervise(&state, socket.listen(port)?, telemetry.clone(), fleet)
             .await;
         socket.remove();
         if telemetry.is_exporting() {
@@ -136,12 +129,13 @@ impl Serve {
         state: &StateDir,
         listeners: Listeners,
         telemetry: Arc<Telemetry>,
+        fleet: Option<Arc<Fleet>>,
     ) -> Result<Ending> {
         let (mut interrupt, mut terminate) = (
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
         );
-        let engine = Engine::start(state.path(), Launcher::this_program(), telemetry).await;
+        let engine = Engine::start(state.path(), Launcher::this_program(), telemetry, fleet).await;
         let engine = Arc::new(engine.map_err(|problem| Failure::from(problem).not_started())?);
         if !self.background {
             engine.resume_stopped().await?;

@@ -100,12 +100,18 @@ impl Status {
             .map_ok(|response| response.task.unwrap_or_default())
             .try_collect()
             .await?;
+        let nodes = rpc
+            .list_nodes(v1::ListNodesRequest {})
+            .await?
+            .into_inner()
+            .nodes;
         let mut result = json::result(&tasks);
+        result["nodes"] = nodes.iter().map(|node| serde_json::json!({"name": node.name, "pool": node.pool, "workers": node.workers, "slots": node.slots, "draining": node.is_draining})).collect();
         result["questions"] = serde_json::json!(questions);
         result["spend"] = spending::as_json(&spent);
         let text = match format {
             Format::Json => result.to_string(),
-            Format::Text if tasks.is_empty() && questions.is_empty() => {
+            Format::Text if tasks.is_empty() && questions.is_empty() && nodes.is_empty() => {
                 "no tasks yet; start one with: proctor run \"<goal>\"".into()
             }
             Format::Text => {
@@ -132,6 +138,7 @@ impl Status {
                     .into_iter()
                     .chain(tasks.iter().map(row))
                     .chain(questions.iter().map(report::question))
+                    .chain(nodes.iter().map(node))
                     .chain(spending::as_text(&spent));
                 Vec::from_iter(lines).join("\n")
             }
@@ -153,6 +160,14 @@ fn redraw(screen: &Term, text: &str) -> std::io::Result<()> {
             )
         });
     screen.write_str(&format!("\x1b[H{}\x1b[J", String::from_iter(lines)))
+}
+
+fn node(node: &v1::list_nodes_response::Node) -> String {
+    let state = if node.is_draining { ", draining" } else { "" };
+    inert(&format!(
+        "node {} in {}: {} of {} workers{state}",
+        node.name, node.pool, node.workers, node.slots
+    ))
 }
 
 fn row(task: &Task) -> String {

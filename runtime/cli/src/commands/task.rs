@@ -14,6 +14,11 @@ const PAGE: u32 = 1000;
 
 /// The board: tasks that you, your own agents and Proctor's workers share
 #[derive(Debug, clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  proctor task add \"Fix the off-by-one in total()\"
+  proctor task list
+  proctor run --ready")]
 pub(crate) enum Task {
     /// Put a task on the board
     #[command(visible_alias = "add")]

@@ -13,6 +13,7 @@ const LAYERS: &[&[&str]] = &[
         "proctor-sandbox",
     ],
     &[
+        "proctor-fleet",
         "proctor-forge",
         "proctor-store",
         "proctor-verifier",

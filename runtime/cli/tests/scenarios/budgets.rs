@@ -14,7 +14,7 @@ fn configure(world: &World, config: &str) {
 }
 
 /// Twelve loops at once, on every API, each asking for all that it can get.
-fn spendthrift() -> String {
+pub(crate) fn spendthrift() -> String {
     let calls = ["messages", "responses", "chat/completions"]
         .iter()
         .flat_map(|endpoint| {

@@ -281,6 +281,7 @@ async fn a_panic_in_any_step_costs_one_attempt() {
             &world.path("state"),
             Launcher::new(PROCTOR),
             proctor_engine::Telemetry::start().unwrap().into(),
+            None,
         )
         .await
         .map(std::sync::Arc::new)

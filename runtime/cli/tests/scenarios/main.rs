@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod acp;
 mod approvals;
 mod architecture;
+mod arrival;
+mod backup;
 mod bad_input;
 mod blackboard;
 mod board;
@@ -19,6 +22,7 @@ mod confinement;
 mod crashes;
 mod dashboard;
 mod eval;
+mod fleet;
 mod gateway;
 mod github;
 mod install;

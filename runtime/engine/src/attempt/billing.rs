@@ -8,19 +8,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 use proctor_agents::Role;
 use proctor_kernel::{Attempt, Budget, Charge, Code, Command, Money, Reason, Report, Spend, Task};
-use proctor_sandbox::workspace::{Depot, Unsaved};
+
 use proctor_store::Kind;
 use proctor_workers::gateway::{self, Amount, Exhausted, Funds, Meter, Notice, Purse, Scope};
 
+use super::post::Work;
 use super::save::workspace_name;
 use super::shift::Brake;
 use super::{Context, environment_error};
 use crate::session::Session;
+use crate::site::Site;
 use crate::telemetry::AgentTrace;
 
 /// The note, beside a workspace, of what its attempt has cost with the calls in flight. The database
 /// hears of a call when it ends, which it never does if the supervisor dies.
-const EXPOSURE: &str = "exposure";
+pub(super) const EXPOSURE: &str = "exposure";
 
 pub(crate) fn amount(spend: Spend) -> Amount {
     Amount {
@@ -58,13 +60,13 @@ fn charge(role: &str, model: String, spend: Spend) -> Charge {
 }
 
 /// What an attempt had cost when its supervisor died, beyond what is recorded.
-pub(crate) fn unrecorded_spend(depot: &Depot, task: &Task, attempt: &Attempt) -> Option<Charge> {
-    let note = std::fs::read(
-        depot
-            .unsaved(&workspace_name(task.id, attempt.number))?
-            .note(EXPOSURE),
-    )
-    .ok()?;
+pub(crate) fn unrecorded_spend(site: &Site, task: &Task, attempt: &Attempt) -> Option<Charge> {
+    let name = workspace_name(task.id, attempt.number);
+    let note = site.depot.unsaved(&name).map_or_else(
+        || site.leases().join(&name),
+        |unsaved| unsaved.note(EXPOSURE),
+    );
+    let note = std::fs::read(note).ok()?;
     let &[nanodollars, tokens] = note.as_chunks().0 else {
         return None;
     };
@@ -155,15 +157,15 @@ impl Context {
     pub(super) fn meter(
         &self,
         session: &Session,
-        funds: Funds,
-        unsaved: &Unsaved,
+        funds: Arc<Funds>,
+        unsaved: &Work,
         brake: &Arc<Brake>,
         trace: Arc<AgentTrace>,
     ) -> Meter {
         let (context, brake, path, note) = (
             self.clone(),
             brake.clone(),
-            unsaved.note(EXPOSURE),
+            unsaved.note(self, EXPOSURE),
             OnceLock::new(),
         );
         let heed = move |notice| match notice {

@@ -9,11 +9,12 @@ use proctor_kernel::board::{Denial, Question};
 use proctor_kernel::{Code, Evidence, PLANNER, Program, Reason, Report, Spec};
 use proctor_sandbox::git::Oid;
 use proctor_sandbox::host::Granted;
-use proctor_sandbox::workspace::Unsaved;
+
 use proctor_sandbox::{Redactor, blocking};
-use proctor_workers::gateway::{Hold, Meter, Purse};
+use proctor_workers::gateway::{Funds, Hold, Meter, Purse};
 
 use super::Context;
+use super::post::Work;
 use super::shift::Brake;
 use super::words::CLAIM_LIMIT;
 use crate::session::Session;
@@ -27,6 +28,7 @@ pub(crate) struct Desk {
     pub(crate) context: Context,
     pub(crate) session: Arc<Session>,
     pub(crate) meter: Arc<Meter>,
+    pub(crate) funds: Arc<Funds>,
     pub(crate) redactor: Redactor,
     pub(crate) role: Role,
     pub(crate) purse: Purse,
@@ -35,7 +37,7 @@ pub(crate) struct Desk {
     pub(super) base: Oid,
     /// What was in its workspace at the start.
     pub(super) start: Oid,
-    pub(super) unsaved: Unsaved,
+    pub(super) unsaved: Work,
     pub(super) hosts: Granted,
     pub(super) notes: Notes,
     pub(crate) reading: tokio::sync::RwLock<()>,
@@ -85,6 +87,7 @@ impl Desk {
     }
 
     pub(crate) fn allow(&self, host: &str) {
+        self.unsaved.lease().inspect(|lease| lease.allow(host));
         host.to_owned()
             .try_into()
             .into_iter()

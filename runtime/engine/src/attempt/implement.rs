@@ -6,7 +6,7 @@ use std::time::Duration;
 use proctor_kernel::{Code, IMPLEMENTER, Money, PLANNER, Program, Reason, Report, Worker};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Oid;
-use proctor_sandbox::workspace::{self, Workspace};
+
 use proctor_workers::Assignment;
 use proctor_workers::gateway::Funds;
 use tokio_util::sync::CancellationToken;
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::briefing::{Briefing, Start};
 use super::consultation::trespass;
 use super::run::Ending;
-use super::save::{discard_workspace, workspace_name};
+use super::save::discard_workspace;
 use super::shift::Brake;
 use super::{Context, Desk, billing, environment_error, stopped};
 use crate::payer::Payer;
@@ -39,9 +39,15 @@ impl Context {
             Program::Submitted(commit) => return self.take_in(session, oid(commit)).await,
             program => worker::adapter(program).expect("any other has one"),
         };
-        let payer = Payer::of(worker, &session.user, &session.caller)
+        let payer = self
+            .task
+            .spec
+            .pool
+            .is_none()
+            .then(|| Payer::of(worker, &session.user, &session.caller))
+            .transpose()
             .map_err(|problem| Reason::new(Code::KeyRejected, problem.message))?;
-        self.introduce(&payer);
+        self.introduce(payer.as_ref());
         let (context, shared, notes) = (self.clone(), session.clone(), adapter.guidance_files());
         let roles = blocking(move || shared.roles(&context.task.spec))
             .await
@@ -53,8 +59,8 @@ impl Context {
                 .clone(),
             self.purse(session).await?,
         );
-        let funds = self.funds(session, &role, purse.clone());
-        stop.run_until_cancelled(self.await_account(&payer, &funds))
+        let funds = Arc::new(self.funds(session, &role, purse.clone()));
+        stop.run_until_cancelled(self.await_account(payer.as_ref(), &funds))
             .await
             .ok_or_else(stopped)??;
         let is_planner = self.is_consultation() && role.name == PLANNER;
@@ -89,19 +95,20 @@ impl Context {
         {
             self.check_base(session, &lab, &start.base);
         }
-        let (commit, name) = (
-            start.commit.clone(),
-            workspace_name(self.task.id, self.number),
+        let (post, unsaved) = self
+            .take_post(session, (&start.base, start.commit.clone()), payer, stop)
+            .await?;
+        let (redactor, place) = (
+            post.redactor(session),
+            unsaved.lease().map(|lease| format!(" on {}", lease.node)),
         );
-        let (context, repo) = (self.clone(), session.repo.clone());
-        let prepare = move || {
-            let commit = context.with_earlier_tests(&repo, &commit)?;
-            let mut workspace = Workspace::create(lab.depot, lab.snapshot, &commit)?;
-            Ok::<_, workspace::Error>((workspace.keep(&name)?, workspace))
-        };
-        let (unsaved, workspace) = blocking(prepare).await.map_err(environment_error)?;
+        self.say(&format!(
+            "{}: {} is working{}",
+            self.label(),
+            worker.name,
+            place.unwrap_or_default()
+        ));
 
-        self.say(&format!("{}: {} is working", self.label(), worker.name));
         let (context, notes) = self
             .surroundings(session, &roles, &start.base)
             .await
@@ -121,7 +128,7 @@ impl Context {
         let trace = Arc::new(AgentTrace::new(
             self.site.telemetry.clone(),
             self.spot(),
-            workspace.redactor.clone(),
+            redactor.clone(),
         ));
         let command = adapter.command(Assignment {
             traceparent: trace.traceparent().as_deref(),
@@ -138,10 +145,11 @@ impl Context {
             context: self.clone(),
             session: session.clone(),
             meter: self
-                .meter(session, funds, &unsaved, &brake, trace.clone())
+                .meter(session, funds.clone(), &unsaved, &brake, trace.clone())
                 .into(),
             trace,
-            redactor: workspace.redactor.clone(),
+            redactor,
+            funds,
             role,
             purse: purse.0,
             brake,
@@ -152,24 +160,25 @@ impl Context {
             notes: Default::default(),
             reading: Default::default(),
         });
-        let ending = self
-            .run_worker(
-                &desk,
-                payer,
-                (&adapter, command, token),
-                (&workspace, &memory),
-            )
-            .await;
-        let ending = ending.unwrap_or_else(|error| Ending {
-            failure: Some(environment_error(error)),
+        let ending =
+            Box::pin(self.run_worker(&desk, post, (&adapter, command, token), &memory)).await;
+        let ending = ending.unwrap_or_else(|reason| Ending {
+            failure: Some(reason),
             claim: None,
             checkpoint: None,
             worked: Duration::ZERO,
         });
-        match self.is_consultation() {
+        let report = match self.is_consultation() {
             true if is_planner => self.conclude_planning(&roles, ending).await,
             true => desk.conclude_consultation(ending).await,
-            false => self.conclude_work(desk, start, ending).await,
+            false => self.conclude_work(desk.clone(), start, ending).await,
+        };
+        match desk.unsaved.lease() {
+            Some(lease) => {
+                let _ = std::fs::remove_file(desk.unsaved.note(self, billing::EXPOSURE));
+                lease.end(report)
+            }
+            None => report,
         }
     }
 
@@ -304,7 +313,7 @@ impl Context {
     }
 
     /// Says who works and who pays, unless this only repairs an attempt that has said so.
-    fn introduce(&self, payer: &Payer) {
+    fn introduce(&self, payer: Option<&Payer>) {
         let parent = self
             .attempt()
             .parent
@@ -313,6 +322,7 @@ impl Context {
             && (!self.is_consultation() || self.task.ordinal(self.attempt()) == 1)
         {
             let Worker { name, model, .. } = self.worker();
+            let payer = payer.map_or("its node has the keys".into(), Payer::to_string);
             let model = model
                 .as_ref()
                 .map(|model| format!(" with {model}"))
@@ -330,10 +340,10 @@ impl Context {
     }
 
     /// No worker starts on an account that is paused, nor unmetered on a budget that is spent.
-    async fn await_account(&self, payer: &Payer, funds: &Funds) -> Result<(), Reason> {
+    async fn await_account(&self, payer: Option<&Payer>, funds: &Funds) -> Result<(), Reason> {
         while let Some(length) = payer
-            .ids()
             .into_iter()
+            .flat_map(Payer::ids)
             .filter_map(|id| self.site.pauses.remaining(id))
             .max()
         {

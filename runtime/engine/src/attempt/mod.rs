@@ -11,6 +11,7 @@ mod desk;
 mod implement;
 mod memory;
 mod planning;
+mod post;
 mod provision;
 mod rescue;
 mod run;
@@ -111,7 +112,7 @@ impl Actor for Attempt {
 
                 let (stop, verified) = (state.stop.clone(), state.verified.take());
                 let step = async move {
-                    let ending = AssertUnwindSafe(context.obey(order, verified, &stop))
+                    let ending = AssertUnwindSafe(Box::pin(context.obey(order, verified, &stop)))
                         .catch_unwind()
                         .await;
                     let _ = myself.cast(match ending {
@@ -150,7 +151,9 @@ impl Context {
         stop: &CancellationToken,
     ) -> Ending {
         let report = match order {
-            Order::Perform(Step::Implement, session, _) => self.implement(&session, stop).await?,
+            Order::Perform(Step::Implement, session, _) => {
+                Box::pin(self.implement(&session, stop)).await?
+            }
             Order::Perform(Step::Verify, session, _) => {
                 let judgement = self.verify(&session, stop).await?;
                 if judgement.evidence.failure().is_none() {

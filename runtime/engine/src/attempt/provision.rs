@@ -83,7 +83,11 @@ impl Context {
         }
         self.say(&format!("adding {packages}"));
         let from = earlier.clone().unwrap_or_else(|| base.clone());
-        let (lab, parent) = (self.lab(session, &from, stop).await?, from.clone());
+        let (snapshot, depot, parent) = (
+            self.snapshot(session, &from, stop).await?,
+            self.site.depot.clone(),
+            from.clone(),
+        );
         let commands: Vec<_> = self
             .task
             .packages
@@ -92,10 +96,10 @@ impl Context {
             .collect();
         let command = Command {
             argv: shell(&commands.join(" && ")),
-            reach: lab.snapshot.project().host.registries(),
+            reach: snapshot.project().host.registries(),
             ..Command::default()
         };
-        let workspace = blocking(move || Workspace::create(lab.depot, lab.snapshot, &from))
+        let workspace = blocking(move || Workspace::create(depot, snapshot, &from))
             .await
             .map_err(environment_error)?;
         let (tail, adding) = (

@@ -7,6 +7,7 @@ use proctor_kernel::{Reason, Report, Step};
 use proctor_sandbox::git::Repo;
 use proctor_sandbox::{Environment, blocking};
 
+use super::post::Work;
 use super::save::workspace_name;
 use super::{Context, environment_error};
 use crate::oid;
@@ -48,7 +49,15 @@ impl Context {
         );
         let saved = unsaved
             .filter(|_| !self.is_consultation())
-            .map(|unsaved| self.save(repo, &self.base(), &unsaved, checkpoint, u64::MAX))
+            .map(|unsaved| {
+                self.save(
+                    repo,
+                    &self.base(),
+                    &Work::Here(unsaved),
+                    checkpoint,
+                    u64::MAX,
+                )
+            })
             .transpose();
         // With no patch, the workspace stays, and the next attempt starts from the checkpoint.
         let patch = saved?.map(|(patch, _)| patch);

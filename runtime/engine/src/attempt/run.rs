@@ -1,21 +1,29 @@
 //! Runs the worker in its workspace, behind the gateway or with its own login.
 
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use proctor_kernel::{Code, Patch, Reason};
 use proctor_sandbox::confine::Exit;
 use proctor_sandbox::host::Turnstile;
-use proctor_sandbox::workspace::{self, Command, Workspace};
-use proctor_workers::gateway::{self, Accounts, Gateway, Tally};
-use proctor_workers::{Adapter, BRIDGE_PORT, Login};
+use proctor_sandbox::workspace::Command;
+use proctor_workers::gateway::{Accounts, Gateway, Tally};
+use proctor_workers::{Adapter, Login};
+use tokio::net::TcpListener;
+
 use tokio_util::sync::CancellationToken;
 
 use super::memory::Memory;
+use super::post::Post;
+use super::save::workspace_name;
 use super::words::LastWords;
 use super::{Context, Desk, environment_error};
 use crate::Outcome;
+use crate::launch::launch;
 use crate::payer::Payer;
+use crate::remote::Duty;
 
 /// How long a subscription rests when its agent does not say when the limit lifts.
 const UNKNOWN_PAUSE: Duration = Duration::from_mins(15);
@@ -33,10 +41,10 @@ impl Context {
     pub(super) async fn run_worker(
         &self,
         desk: &Arc<Desk>,
-        payer: Payer,
+        post: Post,
         (adapter, mut command, token): (&Adapter, Command, String),
-        (workspace, memory): (&Workspace, &Memory),
-    ) -> Result<Ending, workspace::Error> {
+        memory: &Memory,
+    ) -> Result<Ending, Reason> {
         let (
             worker,
             Desk {
@@ -63,46 +71,75 @@ impl Context {
             .reach
             .hosts
             .extend(session.user.sandbox.hosts.iter().chain(own_hosts).cloned());
-        let (accounts, login) = match payer {
-            Payer::Keys(accounts) => (accounts, None),
-            Payer::Subscription(login) => (
-                Vec::new(),
-                Some((login.lend(&mut command, self.site.renewals.clone())?, login)),
-            ),
-        };
-        let gateway = Gateway::new(
-            Accounts::new(&session.caller, accounts).into(),
-            meter.clone(),
-            self.site.pauses.clone(),
-        );
-        command.env.extend(gateway.variables());
-        command.ports.extend([gateway::PORT, BRIDGE_PORT]);
-
-        let mut process = workspace.spawn(command).await?;
-        let [listener, bridge] = std::mem::take(&mut process.listeners)
-            .try_into()
-            .expect("two ports were asked for");
-        let traffic = process.traffic.clone();
         let (heard, over) = (
             Mutex::new((LastWords::default(), Tally::default())),
             CancellationToken::new(),
         );
-        self.site.board.admit(desk, token, bridge, over.clone());
-        let running = process.finish(Duration::MAX, &brake.stop, |stream, line| {
+        let hear = |stream, line: &str| {
             meter.pulse.beat();
             let (words, tally) = &mut *heard.lock().expect("nothing panics under this lock");
             for activity in adapter.read(stream, line) {
                 desk.trace.hear(&activity);
                 if let Some(statement) = words.hear(activity, &self.transcript, memory)
-                    && login.is_some()
+                    && worker.subscription
                 {
-                    tally.add(meter, statement, worker.model.as_deref());
+                    tally.add((meter, &desk.funds), statement, worker.model.as_deref());
                 }
             }
-        });
+        };
+        let (mut login, mut traffic) = (None, Arc::default());
+        let (running, bridge) = match post {
+            Post::Here(workspace, payer) => {
+                let accounts = match payer {
+                    Payer::Keys(accounts) => accounts,
+                    Payer::Subscription(own) => {
+                        login = Some((
+                            own.lend(&mut command, self.site.renewals.clone())
+                                .map_err(environment_error)?,
+                            own,
+                        ));
+                        Vec::new()
+                    }
+                };
+                let gateway = Gateway::new(
+                    Accounts::new(&session.caller, accounts).into(),
+                    meter.clone(),
+                    self.site.pauses.clone(),
+                );
+                let (launched, bridge) = launch(&workspace, command, gateway).await?;
+                traffic = launched.process.traffic.clone();
+                (launched.finish(&brake.stop, hear).left_future(), bridge)
+            }
+            Post::There(lease, calls) => {
+                let bridge = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+                    .await
+                    .map_err(environment_error)?;
+                let address = bridge.local_addr().map_err(environment_error)?;
+                fs_err::create_dir_all(self.site.leases()).map_err(environment_error)?;
+                let duty = Duty::new(
+                    workspace_name(self.task.id, self.number),
+                    worker,
+                    command,
+                    &session.prices,
+                );
+                let running = async move {
+                    lease
+                        .attend(
+                            duty,
+                            calls,
+                            (meter, &desk.funds),
+                            (address, &brake.stop),
+                            hear,
+                        )
+                        .await
+                };
+                (running.right_future(), bridge)
+            }
+        };
+        self.site.board.admit(desk, token, bridge, over.clone());
         let running = async {
             let _over = over.drop_guard_ref();
-            gateway.serve(listener, running).await
+            running.await
         };
         let (exit, checkpoint) = tokio::join!(running, desk.watch(&traffic, &over));
 
@@ -116,7 +153,7 @@ impl Context {
                     .and_then(|(turnstile, login)| self.excuse(&words, &login, &turnstile));
                 excuse.or(Some(failure))
             }),
-            Err(error) => Some(environment_error(error)),
+            Err(reason) => Some(reason),
         };
         let (failure, claim) = match desk.conclusion() {
             Some((Outcome::Blocked | Outcome::Release, why)) => (

@@ -9,6 +9,7 @@ use proctor_sandbox::workspace::{self, Capture, Depot, Unsaved};
 
 use proctor_verifier::some_of;
 
+use super::post::Work;
 use super::{Context, environment_error};
 use crate::{object_id, oid};
 
@@ -54,7 +55,7 @@ impl Context {
         &self,
         repo: &Repo,
         base: &Oid,
-        unsaved: &Unsaved,
+        unsaved: &Work,
         checkpoint: Option<&Patch>,
         allowance: u64,
     ) -> Result<(Patch, Option<Reason>), Reason> {
@@ -116,7 +117,7 @@ impl Context {
             {
                 let lost = format!(
                     "cannot save the work: {error}\nthe changed files are kept in {}",
-                    unsaved.files().display()
+                    unsaved.whereabouts()
                 );
                 self.say(&lost);
                 return Err(environment_error(lost));
@@ -133,7 +134,7 @@ impl Context {
         &self,
         repo: &Repo,
         base: &Oid,
-        unsaved: &Unsaved,
+        unsaved: &Work,
         last: Option<&Patch>,
     ) -> Result<Option<Patch>, workspace::Error> {
         let tree = unsaved.checkpoint(repo, CHECKPOINT_ALLOWANCE)?;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use proctor_kernel::{Attempt, Code, Integration, Reason, Report};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::Oid;
+use proctor_sandbox::workspace::Snapshot;
 use proctor_verifier::{Candidate, Error, Judgement, Lab, Reuse, VerifiedPatch, some_of};
 use tokio_util::sync::CancellationToken;
 
@@ -15,14 +16,44 @@ use crate::session::Session;
 use crate::{object_id, oid};
 
 impl Context {
-    /// The lab for work on `base`. A worker gets the dependencies that were approved for the work
-    /// it goes on with. A patch is judged only with its own.
+    /// The lab for work on `base`.
     pub(crate) async fn lab(
         &self,
         session: &Arc<Session>,
         base: &Oid,
         stop: &CancellationToken,
     ) -> Result<Lab, Reason> {
+        self.with_dependencies(base, |trusted| async move {
+            session
+                .lab(&self.task.spec, &trusted, stop, self.listener())
+                .await
+        })
+        .await
+    }
+
+    /// The snapshot on this machine for work on `base`.
+    pub(super) async fn snapshot(
+        &self,
+        session: &Arc<Session>,
+        base: &Oid,
+        stop: &CancellationToken,
+    ) -> Result<Arc<Snapshot>, Reason> {
+        self.with_dependencies(base, |trusted| async move {
+            let (ground, _) = session.ground(&self.task.spec, &trusted).await?;
+            session.snapshot(&ground, stop, &self.listener()).await
+        })
+        .await
+    }
+
+    /// Sets something up from the commit whose dependencies are to be installed. A worker gets those that were
+    /// approved for the work it goes on with. A patch is judged only with its own.
+    pub(super) async fn with_dependencies<T, F: Future<Output = Result<T, Reason>>>(
+        &self,
+        base: &Oid,
+        set_up: impl Fn(Oid) -> F,
+    ) -> Result<T, Reason> {
+        // These futures are large, and would be here three times.
+        let set_up = |trusted| Box::pin(set_up(trusted));
         let is_judging = self.attempt().patch.is_some();
         let is_approved = |attempt: &&Attempt| {
             let is_current = attempt
@@ -39,24 +70,19 @@ impl Context {
             .task
             .lineage(Some(self.attempt()))
             .find(|attempt| attempt.patch.is_some());
-        let lab = async |trusted: &Oid| {
-            session
-                .lab(&self.task.spec, trusted, stop, self.listener())
-                .await
-        };
         let Some(approved) = latest
             .filter(is_approved)
             .and_then(|attempt| attempt.patch.as_ref())
         else {
-            return lab(base).await;
+            return set_up(base.clone()).await;
         };
-        match lab(&oid(&approved.commit)).await {
+        match set_up(oid(&approved.commit)).await {
             // A dependency that cannot be installed is the patch's fault, and its repair does without.
             Err(reason) if reason.code == Code::SetupFailed && is_judging => {
                 Err(Reason::new(Code::TestsFailed, reason.message))
             }
-            Err(reason) if reason.code == Code::SetupFailed => lab(base).await,
-            lab => lab,
+            Err(reason) if reason.code == Code::SetupFailed => set_up(base.clone()).await,
+            result => result,
         }
     }
 

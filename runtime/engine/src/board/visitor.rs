@@ -116,7 +116,7 @@ impl Identity {
     pub fn budget_left(&self) -> Option<f64> {
         self.desk
             .as_ref()
-            .map(|desk| Money(desk.meter.funds.nanodollars_left()).usd())
+            .map(|desk| Money(desk.funds.nanodollars_left()).usd())
     }
 
     pub(super) fn run(&self) -> Option<TaskId> {

@@ -52,6 +52,10 @@ pub(crate) struct Config {
     checkpoint: Option<Duration>,
     #[serde(deserialize_with = "duration")]
     github_poll: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub(crate) node_lease: Option<Duration>,
+    /// The pools whose word on the checks is believed.
+    pub(crate) trusted_pools: Vec<String>,
     pub(crate) providers: BTreeMap<Provider, ProviderAccount>,
     pub(crate) retention: Retention,
     pub(crate) stages: Vec<Stage>,
@@ -72,6 +76,8 @@ pub(crate) struct Config {
 #[serde(deny_unknown_fields)]
 pub(crate) struct NamedWorker {
     pub(crate) command: Option<String>,
+    /// The command that starts an agent which speaks the Agent Client Protocol.
+    pub(crate) acp: Option<String>,
     /// For the native agent: the tokens beyond which it compacts its conversation.
     pub(crate) context: Option<NonZeroU64>,
     /// `claude`, `codex` or `native`.
@@ -168,6 +174,8 @@ impl Config {
             ("daily_budget_usd", config.daily_budget_usd.is_none()),
             ("checkpoint", config.checkpoint.is_none()),
             ("github_poll", config.github_poll.is_none()),
+            ("node_lease", config.node_lease.is_none()),
+            ("trusted_pools", config.trusted_pools.is_empty()),
             ("providers", config.providers.is_empty()),
             ("lease", config.lease.is_none()),
             ("policy", config.policy.is_empty()),

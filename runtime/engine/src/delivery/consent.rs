@@ -88,7 +88,12 @@ impl Context {
     ) -> Result<Option<Reason>, Problem> {
         let spec = &self.task.spec;
         // Its base has been pushed since, or has only gained what the forge had.
-        if self.task.delivery.pull.is_some() || self.task.current().iter().any(|attempt| attempt.integrating.is_some())
+        if self.task.delivery.pull.is_some()
+            || self
+                .task
+                .current()
+                .iter()
+                .any(|attempt| attempt.integrating.is_some())
         {
             return Ok(None);
         }

@@ -16,13 +16,14 @@ pub(crate) fn checks_at(
     caller: &Environment,
 ) -> Result<Checks, Problem> {
     let mut files = repo.objects()?.at(repo, commit.clone());
-    resolve(
+    let checks = resolve(
         flag,
         [&Config::of_repository(&mut files)?, user],
         repo,
         &mut files,
         caller,
-    )
+    )?;
+    require_program(&checks, caller).map(|()| checks)
 }
 
 /// Globs as people type them, made into paths from the top of the repository.
@@ -68,7 +69,7 @@ pub(super) fn resolve(
         configured(|config| &config.setup),
         configured(|config| &config.build),
     );
-    let checks = Checks {
+    Ok(Checks {
         verify,
         rebuild: step(
             own_build.clone(),
@@ -82,21 +83,17 @@ pub(super) fn resolve(
             &configs.map(|config| &config.contract[..]).concat(),
         )?,
         ..Checks::default()
-    };
-    // Later commands may run what the first one installs.
-    require_program(
-        checks
-            .setup
-            .as_ref()
-            .or(checks.build.as_ref())
-            .unwrap_or(&checks.verify),
-        caller,
-    )?;
-    Ok(checks)
+    })
 }
 
 /// A command that cannot start would fail every attempt, each of them paid for.
-fn require_program(command: &str, caller: &Environment) -> Result<(), Problem> {
+pub(super) fn require_program(checks: &Checks, caller: &Environment) -> Result<(), Problem> {
+    // Later commands may run what the first one installs.
+    let command = checks
+        .setup
+        .as_ref()
+        .or(checks.build.as_ref())
+        .unwrap_or(&checks.verify);
     let program = command.split_whitespace().next().unwrap_or_default();
     let is_plain = program
         .chars()

@@ -241,7 +241,7 @@ fn specify(
         closes: request.issue,
         ..own
     });
-    let mut specs = Vec::new();
+    let (mut specs, mut tried) = (Vec::new(), std::collections::HashSet::new());
     for Entry {
         name, request: own, ..
     } in entries
@@ -257,6 +257,14 @@ fn specify(
                     env,
                 )?,
             };
+            if !request
+                .pool
+                .as_ref()
+                .is_some_and(|pool| user.trusted_pools.contains(pool))
+                && tried.insert(own.verify.clone())
+            {
+                checks::require_program(&checks, env)?;
+            }
             let role = roles.get(own.role.as_deref().unwrap_or(IMPLEMENTER))?;
             if role.name != IMPLEMENTER && !role.called.contains(&proctor_agents::Occasion::Plan) {
                 return Err(
@@ -298,6 +306,7 @@ fn specify(
                 },
                 limits: own.limits([&project, &user])?,
                 cold: request.cold,
+                pool: request.pool.clone(),
                 destination: destination.clone(),
                 traceparent: env
                     .get(TRACEPARENT)
@@ -306,6 +315,16 @@ fn specify(
             })
         };
         specs.push(spec().map_err(|problem: Problem| problem.about(name.as_deref()))?);
+    }
+    if let Some(pool) = &request.pool {
+        crate::remote::check_pool(
+            site,
+            pool,
+            files
+                .file(".gitmodules")?
+                .is_some_and(|file| !file.is_empty())
+                || repo.uses_lfs(&base)?,
+        )?;
     }
     drop(files);
 

@@ -50,6 +50,7 @@ pub struct Request {
     pub into: Option<String>,
     pub dirty: bool,
     pub cold: bool,
+    pub pool: Option<String>,
     pub jobs: Option<u32>,
     pub attempts: Option<u32>,
     pub best_of: Option<u32>,
@@ -236,9 +237,27 @@ impl Request {
                 .find_map(|config| config.model.clone());
             let model = self.model.clone().or(worker.model.take()).or(configured);
             *worker = worker::with_model(worker.clone(), model, configs[1], caller);
-            Payer::of(worker, configs[1], caller)?;
+            self.check_payer(worker, configs[1], caller)?;
         }
         Ok(workers)
+    }
+
+    /// A node has programs and keys of its own.
+    fn check_payer(
+        &self,
+        worker: &Worker,
+        user: &Config,
+        caller: &Environment,
+    ) -> Result<(), Problem> {
+        match self.pool {
+            None => Payer::of(worker, user, caller).map(drop),
+            Some(_) if worker.subscription => Err(Problem::invalid(format!(
+                "{} uses your subscription, whose login stays on this machine",
+                worker.name
+            ))
+            .hint("on a pool, use a worker that pays with a key")),
+            Some(_) => Ok(()),
+        }
     }
 
     /// With what else the user has said about it.
@@ -273,7 +292,7 @@ impl Request {
                         worker::choose(Some(name), user, caller)
                     })?;
                 let worker = worker::with_model(worker, role.model.clone(), user, caller);
-                Payer::of(&worker, user, caller).map(|_| worker)
+                self.check_payer(&worker, user, caller).map(|()| worker)
             };
             cast.insert(
                 role.name.clone(),

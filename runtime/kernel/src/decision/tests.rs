@@ -59,6 +59,7 @@ fn spec(goal: &str) -> Spec {
             output: 0,
         },
         cold: false,
+        pool: None,
         role: crate::IMPLEMENTER.into(),
         roles: None,
         crew: None,

@@ -12,8 +12,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use proctor_sandbox::git::{self, Graft, Oid, Repo};
 
 use crate::Candidate;
+use crate::Run;
 use crate::detect::Files;
-use crate::lab::{Error, Lab, Run};
+use crate::lab::{Error, Lab};
 use crate::patch::{Inspection, rust};
 use crate::report::{Report, Status, file_of, own_name};
 

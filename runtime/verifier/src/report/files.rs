@@ -89,7 +89,7 @@ impl Report {
     }
 
     /// Each reader returns whether the report was whole.
-    fn read_records(&mut self, text: &str) -> bool {
+    pub(super) fn read_records(&mut self, text: &str) -> bool {
         let mut has_ended = false;
         for record in text
             .lines()
@@ -107,7 +107,7 @@ impl Report {
         has_ended
     }
 
-    fn read_jest(&mut self, text: &str) -> bool {
+    pub(super) fn read_jest(&mut self, text: &str) -> bool {
         let Ok(JestRun { test_results }) = serde_json::from_str(text) else {
             return false;
         };
@@ -143,7 +143,7 @@ impl Report {
     }
 
     /// An entry of the log is a status, perhaps a message of several lines, and then the name.
-    fn read_libtest(&mut self, suite: &str, list: &str, log: &str) -> bool {
+    pub(super) fn read_libtest(&mut self, suite: &str, list: &str, log: &str) -> bool {
         let status = |line: &str| match line.split([' ', ':']).next() {
             Some("ok") => Status::Passed,
             Some("ignored") => Status::Skipped,

@@ -34,7 +34,7 @@ impl Report {
             .for_each(|text| self.read_xml(&text));
     }
 
-    fn read_xml(&mut self, text: &str) {
+    pub(super) fn read_xml(&mut self, text: &str) {
         self.is_present = true;
         let Ok(document) = Document::parse(text) else {
             self.is_cut_short = true;

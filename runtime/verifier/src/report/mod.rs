@@ -1,6 +1,8 @@
 //! The result of each test in one run of the checks, whichever runners that took.
 
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod junit;
 mod stream;
 

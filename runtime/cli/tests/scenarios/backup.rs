@@ -1,0 +1,37 @@
+//! A copy of the state, taken while an agent works.
+
+use proctor_testkit::FIX;
+
+use crate::{FIX_AND_HANG, sample};
+
+#[test]
+fn a_backup_restores_the_board_the_results_and_what_was_running() {
+    let mut world = sample();
+    world.run(&format!("echo remember this; {FIX}")).exits(0);
+    world.proctor(&["task", "add", "For later"]).exits(0);
+    let run = world
+        .start_run(
+            &format!("[ $PROCTOR_ATTEMPT != 1 ] || {{ {FIX_AND_HANG}; }}; {FIX}"),
+            &[],
+        )
+        .until("| working");
+    world.proctor(&["backup", "../copy"]).exits(0);
+    world
+        .proctor(&["backup", "../copy"])
+        .exits(2)
+        .says("exists");
+    assert_eq!(
+        world.sh("stat -c %a ../copy; ls -d ../copy*"),
+        "700\n../copy"
+    );
+    let before = world.proctor(&["show", "1", "--json"]).task();
+    run.interrupt();
+    world.proctor(&["stop"]).exits(0);
+
+    world.set("PROCTOR_HOME", world.path("home/copy").display());
+    assert_eq!(world.proctor(&["show", "1", "--json"]).task(), before);
+    world.proctor(&["logs", "1"]).says("remember this");
+    world.proctor(&["task", "show", "2"]).says("For later");
+    world.proctor(&["wait", "3"]).exits(0);
+    world.proctor(&["land", "1"]).exits(0);
+}

@@ -1,0 +1,131 @@
+//! Where an attempt's worker runs, and where its work is until that is saved: here, or on a node.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use proctor_fleet::{Inbox, Queue};
+use proctor_kernel::Reason;
+use proctor_sandbox::git::{Oid, Repo};
+use proctor_sandbox::workspace::{self, Capture, Unsaved, Workspace};
+use proctor_sandbox::{Redactor, blocking};
+use tokio_util::sync::CancellationToken;
+
+use super::save::workspace_name;
+use super::{Context, environment_error, stopped};
+use crate::payer::Payer;
+use crate::remote::{Call, Lease, Pool};
+use crate::session::Session;
+
+pub(super) enum Post {
+    Here(Box<Workspace>, Payer),
+    There(Arc<Lease>, Inbox<Call>),
+}
+
+/// Its methods can block.
+#[derive(Debug, Clone)]
+pub(super) enum Work {
+    Here(Unsaved),
+    There(Arc<Lease>),
+}
+
+impl Context {
+    /// A workspace with `commit` in it. Without a payer, it is on a node, which has its own.
+    pub(super) async fn take_post(
+        &self,
+        session: &Arc<Session>,
+        (base, commit): (&Oid, Oid),
+        payer: Option<Payer>,
+        stop: &CancellationToken,
+    ) -> Result<(Post, Work), Reason> {
+        let (context, repo) = (self.clone(), session.repo.clone());
+        let commit = blocking(move || context.with_earlier_tests(&repo, &commit))
+            .await
+            .map_err(environment_error)?;
+        let Some(payer) = payer else {
+            let (pool, commit) = (self.task.spec.pool.as_deref().unwrap_or_default(), &commit);
+            let leased = self.with_dependencies(base, |trusted| async move {
+                let (ground, _) = session.ground(&self.task.spec, &trusted).await?;
+                Pool::of(session, pool, &ground)?
+                    .lease(Queue::Workers, commit, &*self.listener())
+                    .await
+            });
+            let (lease, calls) = stop
+                .run_until_cancelled(leased)
+                .await
+                .ok_or_else(stopped)??;
+            let lease = Arc::new(lease);
+            return Ok((Post::There(lease.clone(), calls), Work::There(lease)));
+        };
+        let (snapshot, depot) = (
+            self.snapshot(session, base, stop).await?,
+            self.site.depot.clone(),
+        );
+        let name = workspace_name(self.task.id, self.number);
+        let create = move || {
+            let mut workspace = Workspace::create(depot, snapshot, &commit)?;
+            let unsaved = workspace.keep(&name)?;
+            Ok::<_, workspace::Error>((Post::Here(workspace.into(), payer), Work::Here(unsaved)))
+        };
+        blocking(create).await.map_err(environment_error)
+    }
+}
+
+impl Post {
+    pub(super) fn redactor(&self, session: &Session) -> Redactor {
+        match self {
+            Self::Here(workspace, _) => workspace.redactor.clone(),
+            Self::There(..) => session.redactor().clone(),
+        }
+    }
+}
+
+impl Work {
+    pub(super) fn lease(&self) -> Option<&Lease> {
+        match self {
+            Self::Here(_) => None,
+            Self::There(lease) => Some(lease),
+        }
+    }
+
+    /// Changes whenever a file does.
+    pub(super) fn fingerprint(&self) -> u64 {
+        match self {
+            Self::Here(unsaved) => unsaved.fingerprint(),
+            Self::There(lease) => lease.fingerprint(),
+        }
+    }
+
+    /// While the worker may be running.
+    pub(super) fn checkpoint(&self, repo: &Repo, allowance: u64) -> workspace::Result<Oid> {
+        match self {
+            Self::Here(unsaved) => unsaved.checkpoint(repo, allowance),
+            Self::There(lease) => Ok(lease.capture(allowance, false)?.tree),
+        }
+    }
+
+    pub(super) fn capture(&self, repo: &Repo, allowance: u64) -> workspace::Result<Capture> {
+        match self {
+            Self::Here(unsaved) => unsaved.capture(repo, allowance),
+            Self::There(lease) => lease.capture(allowance, true),
+        }
+    }
+
+    /// For a person who has to rescue it by hand.
+    pub(super) fn whereabouts(&self) -> String {
+        match self {
+            Self::Here(unsaved) => unsaved.files().display().to_string(),
+            Self::There(lease) => format!("a ref on the node {}, whose log names it", lease.node),
+        }
+    }
+
+    /// A path at which to keep something for as long as the attempt may need rescuing.
+    pub(super) fn note(&self, context: &Context, name: &str) -> PathBuf {
+        match self {
+            Self::Here(unsaved) => unsaved.note(name),
+            Self::There(_) => context
+                .site
+                .leases()
+                .join(workspace_name(context.task.id, context.number)),
+        }
+    }
+}
