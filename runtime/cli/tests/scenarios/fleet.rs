@@ -125,8 +125,12 @@ fn only_a_pool_that_is_trusted_verifies() {
     world.write("nodes/one/bin/only-there", "#!/bin/sh");
     let _daemons = (nats.supervisor(&world), nats.node(&world, "one", 1));
     let flags = [POOL, "--attempts=1", "--verify=only-there && sh check.sh"];
+    world.run_with(FIX, &flags).exits(2).says("not on PATH");
     world
-        .run_with(&format!("only-there; {FIX}"), &flags)
+        .run_with(
+            &format!("only-there; {FIX}"),
+            &[POOL, "--attempts=1", "--verify=true && only-there"],
+        )
         .exits(1)
         .because("tests_failed");
     world.write("state/config.toml", "trusted_pools = ['farm']");
@@ -155,17 +159,14 @@ fn many_nodes_share_one_budget() {
         ["one", "two", "three"].map(|name| nats.node(&world, name, 1)),
     );
     let run = world
-        .run_with(
-            &spendthrift(),
-            &[POOL, "--best-of=3", "--budget-tokens=300000"],
-        )
+        .run_with(&spendthrift(), &[POOL, "--best-of=3"])
         .exits(3)
         .because("budget_exhausted");
-    let [billed, charged] = [&model.bill(0.0, 0.0, 0.0), &run.task()["spend"]]
-        .map(|spend| spend["tokens"].as_u64().unwrap());
+    let bill = model.bill(10.0, 1.0, 100.0);
+    assert_eq!(run.task()["spend"], bill);
     assert!(
-        200_000 < charged && billed <= charged && charged <= 300_000,
-        "{billed} billed, {charged} charged"
+        (8.0..=10.0).contains(&bill["usd"].as_f64().unwrap()),
+        "{bill}"
     );
 }
 
