@@ -2,7 +2,6 @@
 //!
 //! NATS is trusted with no state. A queue holds only tickets, which are published until they are claimed.
 //! The supervisor grants each claim once, and all that follows goes over a [`Link`] that ends with its lease.
-//! Everything of one pool is named after it, so that NATS can keep other pools' nodes out.
 
 mod link;
 mod login;

@@ -21,6 +21,18 @@ pub struct Likeness {
     shallow: String,
 }
 
+impl Likeness {
+    /// Once a clone is deepened, the commits that its mirror has are no longer whole, so it gets another.
+    pub fn name_for(&self, repository: &Path) -> String {
+        crate::workspace::digest(&format!(
+            "{} {} {}",
+            repository.display(),
+            self.object_format,
+            self.shallow
+        ))
+    }
+}
+
 impl Repo {
     pub fn likeness(&self) -> Likeness {
         Likeness {
@@ -39,14 +51,7 @@ impl Repo {
         fs::create_dir_all(dir.join(".git/info"))?;
         fs::write(dir.join(".git/info/exclude"), &original.excludes)?;
         if !original.shallow.is_empty() {
-            let earlier = fs::read_to_string(dir.join(".git/shallow")).unwrap_or_default();
-            let all = std::collections::BTreeSet::from_iter(
-                earlier.lines().chain(original.shallow.lines()),
-            );
-            fs::write(
-                dir.join(".git/shallow"),
-                String::from_iter(all.iter().map(|line| format!("{line}\n"))),
-            )?;
+            fs::write(dir.join(".git/shallow"), &original.shallow)?;
         }
         Self::open(dir, caller)
     }

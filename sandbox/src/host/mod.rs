@@ -63,11 +63,11 @@ const CACHES: [(&str, &str, &str); 7] = [
     ("XDG_CACHE_HOME", ".cache", "node/corepack"),
     ("GOPATH", "go", "pkg/mod"),
 ];
+/// As in CI, there is no `TERM`: given `dumb`, libraries behave differently, and their tests fail.
 const FIXED: &[(&str, &str)] = &[
     ("HOME", HOME),
     ("USER", "worker"),
     ("LOGNAME", "worker"),
-    ("TERM", "dumb"),
     ("LANG", "C.UTF-8"),
     ("RUSTUP_AUTO_INSTALL", "0"),
     ("UV_PROJECT_ENVIRONMENT", VENV),

@@ -24,7 +24,7 @@ pub struct AccountId(u64);
 pub struct Pauses(Mutex<HashMap<AccountId, SystemTime>>);
 
 impl AccountId {
-    pub(crate) fn of(account: impl Hash) -> Self {
+    pub fn of(account: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         account.hash(&mut hasher);
         Self(hasher.finish())

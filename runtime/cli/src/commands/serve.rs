@@ -34,7 +34,7 @@ const LOG_LIMIT: u64 = 8 << 20;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  proctor serve --listen 127.0.0.1:7420
+  proctor serve --listen 127.0.0.1:7411
   proctor serve --nats tls://nats.example.com")]
 pub(crate) struct Serve {
     #[arg(long, hide = true)]

@@ -8,13 +8,15 @@ use crate::{FIX_AND_HANG, sample};
 fn a_backup_restores_the_board_the_results_and_what_was_running() {
     let mut world = sample();
     world.run(&format!("echo remember this; {FIX}")).exits(0);
+    world.write("state/config.toml", "checkpoint = '50ms'");
     world.proctor(&["task", "add", "For later"]).exits(0);
     let run = world
         .start_run(
-            &format!("[ $PROCTOR_ATTEMPT != 1 ] || {{ {FIX_AND_HANG}; }}; {FIX}"),
+            &format!("[ $PROCTOR_ATTEMPT != 1 ] || {{ {FIX_AND_HANG}; }}"),
             &[],
         )
         .until("| working");
+    world.sh("until proctor show 3 --json | grep -q refs/proctor; do sleep 0.05; done");
     world.proctor(&["backup", "../copy"]).exits(0);
     world
         .proctor(&["backup", "../copy"])
@@ -27,6 +29,7 @@ fn a_backup_restores_the_board_the_results_and_what_was_running() {
     let before = world.proctor(&["show", "1", "--json"]).task();
     run.interrupt();
     world.proctor(&["stop"]).exits(0);
+    world.sh("r=refs/proctor/attempts/3/1; git update-ref $r $(git commit-tree -p HEAD -m Later $r^{tree}); git gc -q --prune=now");
 
     world.set("PROCTOR_HOME", world.path("home/copy").display());
     assert_eq!(world.proctor(&["show", "1", "--json"]).task(), before);

@@ -351,3 +351,40 @@ fn through_every_fault_each_task_lands_once_and_within_its_budget() {
         "{billed} billed, {charged:?} charged"
     );
 }
+
+#[test]
+#[ignore = "needs nats-server; .ci/interop runs it"]
+fn a_clone_may_be_deepened_and_a_node_that_cannot_begin_says_why() {
+    let (world, nats) = start("", "");
+    let _daemons = (nats.supervisor(&world), nats.node(&world, "one", 1));
+    world.sh("git switch -qc old; git commit -q --allow-empty -m Old; git switch -q main; git rm -qr docs; git commit -qm New; git rev-parse HEAD > .git/shallow");
+    world.run_with(FIX, &[POOL]).exits(0);
+    world.sh("rm .git/shallow");
+    world
+        .run_with(
+            &format!("cat docs/guide/intro.md; {FIX}"),
+            &[POOL, "--base=old"],
+        )
+        .exits(0);
+
+    world.sh("cd ../../nodes/one/state/node; mv workspaces gone; touch workspaces");
+    let run = world
+        .run_with(FIX, &[POOL])
+        .exits(1)
+        .because("environment_error");
+    assert_eq!(run.task()["attempts"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+#[ignore = "needs nats-server; .ci/interop runs it"]
+fn a_long_rate_limit_on_a_node_is_waited_for() {
+    let ((mut world, nats), model) = (start("", ""), Model::start([Reply::RateLimited(600)]));
+    model.serve(&mut world);
+    let _daemons = (nats.supervisor(&world), nats.node(&world, "one", 1));
+    let script = post("messages", r#"{"model": "m", "max_tokens": 100}"#);
+    let run = world
+        .start_run(&script, &[POOL])
+        .until("paused for")
+        .interrupt();
+    assert_eq!(run.task()["attempts"].as_array().unwrap().len(), 2);
+}

@@ -282,3 +282,14 @@ fn lfs_files_work_and_a_worker_cannot_make_the_host_download_one() {
     );
     assert!(server.seen().is_empty());
 }
+
+#[test]
+#[ignore = "needs Node; .ci/interop runs it"]
+fn checks_see_no_terminal_that_would_change_what_they_do() {
+    let script = "const line = require('readline').createInterface({input: new (require('stream').PassThrough), terminal: true});
+        line.write('ab'); line.write(null, {name: 'left'}); process.exit(line.cursor - 1)";
+    let world = with_tools(&[SAMPLE, &[("keys.js", script)]].concat());
+    world
+        .run_with(FIX, &["--attempts=1", "--verify=node keys.js"])
+        .exits(0);
+}

@@ -10,7 +10,9 @@ use proctor_agents::Role;
 use proctor_kernel::{Attempt, Budget, Charge, Code, Command, Money, Reason, Report, Spend, Task};
 
 use proctor_store::Kind;
-use proctor_workers::gateway::{self, Amount, Exhausted, Funds, Meter, Notice, Purse, Scope};
+use proctor_workers::gateway::{
+    self, AccountId, Amount, Exhausted, Funds, Meter, Notice, Purse, Scope,
+};
 
 use super::post::Work;
 use super::save::workspace_name;
@@ -217,10 +219,17 @@ impl Context {
                 length,
                 is_held: true,
             } => context.pause(&account, length),
-            Notice::RateLimited { account, .. } => brake.pull(Reason::new(
-                Code::RateLimited,
-                format!("{account} is rate limited"),
-            )),
+            Notice::RateLimited {
+                account, length, ..
+            } => {
+                context
+                    .pool_account()
+                    .inspect(|pool| context.site.pauses.pause(*pool, length));
+                brake.pull(Reason::new(
+                    Code::RateLimited,
+                    format!("{account} is rate limited"),
+                ))
+            }
             Notice::Called(call) => trace.model_call(&call),
             Notice::Spans(spans) => trace.adopt(&spans),
             Notice::KeyRejected(why) => {
@@ -231,6 +240,14 @@ impl Context {
                 .append(Kind::Output, &format!("gateway: {why}")),
         };
         Meter::new(session.prices.clone(), funds, heed)
+    }
+
+    /// Stands for the accounts of its pool's nodes, which only they know.
+    pub(super) fn pool_account(&self) -> Option<AccountId> {
+        Some(AccountId::of((
+            self.task.spec.pool.as_ref()?,
+            self.worker(),
+        )))
     }
 
     pub(super) fn pause(&self, account: &str, length: Duration) {

@@ -84,8 +84,18 @@ impl Context {
             Some((_, base, work)) => (start.base, start.commit) = (base, work),
             None => {}
         }
-        if let Some((_, base, work)) = cut_off {
-            (start.base, start.commit) = (base, work);
+        if let Some((attempt, base, work)) = cut_off {
+            // A database from a backup may know of a checkpoint that a later one has replaced.
+            let mut objects = repo.objects()?;
+            let later = attempt
+                .saved()
+                .map(|saved| objects.commit(&saved.reference))
+                .transpose()?
+                .flatten();
+            (start.base, start.commit) = (
+                base,
+                objects.commit(work.as_str())?.or(later).unwrap_or(work),
+            );
         }
         if self.is_consultation() {
             if let Some(tip) = self.team_tip(repo)?.filter(|_| self.subject().is_none()) {

@@ -208,7 +208,12 @@ impl Desk {
         if self.role.can_write() && failure.is_none() {
             match self.try_tests().await {
                 Ok(tried) => (patch, failure) = tried,
-                Err(problem) => failure = Some(Reason::new(Code::WorkerFailed, problem.message)),
+                Err(problem) => {
+                    failure = self
+                        .unsaved
+                        .loss()
+                        .or(Some(Reason::new(Code::WorkerFailed, problem.message)))
+                }
             }
         }
         Ok(Report::Implemented {

@@ -173,13 +173,11 @@ impl Context {
             true => desk.conclude_consultation(ending).await,
             false => self.conclude_work(desk.clone(), start, ending).await,
         };
-        match desk.unsaved.lease() {
-            Some(lease) => {
-                let _ = std::fs::remove_file(desk.unsaved.note(self, billing::EXPOSURE));
-                lease.end(report)
-            }
-            None => report,
+        if let Some(lease) = desk.unsaved.lease() {
+            let _ = std::fs::remove_file(desk.unsaved.note(self, billing::EXPOSURE));
+            report.iter().for_each(|_| lease.release());
         }
+        report
     }
 
     async fn conclude_work(
@@ -219,13 +217,26 @@ impl Context {
             } else {
                 u64::MAX
             };
-            let (patch, omission) = context.save(
+            let saved = context.save(
                 &repo,
                 &start.base,
                 &desk.unsaved,
                 checkpoint.as_ref(),
                 allowance,
-            )?;
+            );
+            if let (Err(_), Some(lost)) = (&saved, desk.unsaved.loss()) {
+                // A node that could not begin has said why.
+                let failure = failure
+                    .filter(|own| own.code == Code::EnvironmentError)
+                    .or(Some(lost));
+                return Ok(Report::Implemented {
+                    patch: None,
+                    claim,
+                    failure,
+                    worked,
+                });
+            }
+            let (patch, omission) = saved?;
             match (&mut failure, omission) {
                 (Some(failure), Some(omission)) => {
                     failure.message += &format!("\n{}", omission.message)
@@ -344,6 +355,7 @@ impl Context {
         while let Some(length) = payer
             .into_iter()
             .flat_map(Payer::ids)
+            .chain(self.pool_account())
             .filter_map(|id| self.site.pauses.remaining(id))
             .max()
         {

@@ -87,6 +87,13 @@ impl Work {
         }
     }
 
+    /// Why it is out of reach, if it is.
+    pub(super) fn loss(&self) -> Option<Reason> {
+        self.lease()
+            .filter(|lease| lease.has_ended())
+            .map(Lease::lost)
+    }
+
     /// Changes whenever a file does.
     pub(super) fn fingerprint(&self) -> u64 {
         match self {

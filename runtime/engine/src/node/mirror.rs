@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex};
 use proctor_fleet::Link;
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{self, Likeness, Oid, Repo};
-use proctor_sandbox::workspace::{self, digest};
+use proctor_sandbox::workspace;
 
 use super::Node;
-use crate::remote::protocol::{Call, Groundwork, TRIES};
+use crate::remote::persist;
+use crate::remote::protocol::{Call, Groundwork};
 
 /// The lock of each is held while it gets a new base, so that jobs which start together get that once.
 pub(super) type Mirrors = Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<Option<Mirror>>>>>;
@@ -44,7 +45,7 @@ impl Node {
         let dir = self
             .dir
             .join("mirrors")
-            .join(digest(&groundwork.repository.to_string_lossy()));
+            .join(groundwork.likeness.name_for(&groundwork.repository));
         let mirror = self
             .mirrors
             .lock()
@@ -93,19 +94,14 @@ impl Node {
         known: Vec<Oid>,
     ) -> workspace::Result<()> {
         let scratch = self.depot.scratch_dir()?;
-        let (file, repo, mut tries) = (scratch.path().join("pack"), repo.clone(), 1);
+        let (file, repo) = (scratch.path().join("pack"), repo.clone());
         let fetch = || async {
             let parcel: Result<String, String> = link.ask(Call::NeedsCode(known.clone())).await?;
             self.fleet
                 .fetch(&self.pool, parcel.map_err(io::Error::other)?, &file)
                 .await
         };
-        while let Err(error) = fetch().await {
-            if tries == TRIES {
-                return Err(io::Error::other(error).into());
-            }
-            tries += 1;
-        }
+        persist(fetch).await?;
         Ok(blocking(move || repo.unpack(&file)).await?)
     }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proctor_fleet::{Fleet, Inbox, Link, Queue};
-use proctor_kernel::{Code, Reason, Report};
+use proctor_kernel::{Code, Reason};
 use proctor_sandbox::blocking;
 use proctor_sandbox::git::{Oid, Repo};
 use proctor_sandbox::workspace::{self, Capture, Depot};
 use proctor_store::Kind;
 use tokio::runtime::Handle;
 
-use super::protocol::{Call, Captured, Groundwork, Order, TRIES};
+use super::persist;
+use super::protocol::{Call, Captured, Groundwork, Order};
 use crate::builder::Ground;
 use crate::session::Session;
 
@@ -143,7 +144,7 @@ impl Pool {
 }
 
 impl Lease {
-    pub(super) fn lost(&self) -> Reason {
+    pub(crate) fn lost(&self) -> Reason {
         Reason::new(Code::NodeLost, format!("the node {} was lost", self.node))
     }
 
@@ -151,14 +152,13 @@ impl Lease {
         self.link.tell(Order::Allow(host.into()));
     }
 
-    /// Lets the node forget work that is saved. If the node is gone, that is why none is.
-    pub(crate) fn end(&self, report: Result<Report, Reason>) -> Result<Report, Reason> {
-        match &report {
-            Ok(_) => self.link.tell(Order::Release),
-            Err(_) if self.link.has_ended() => return Err(self.lost()),
-            Err(_) => {}
-        }
-        report
+    pub(crate) fn has_ended(&self) -> bool {
+        self.link.has_ended()
+    }
+
+    /// Lets the node forget work that is saved.
+    pub(crate) fn release(&self) {
+        self.link.tell(Order::Release);
     }
 
     /// This blocks.
@@ -179,7 +179,7 @@ impl Lease {
         } = &self.pool;
         let scratch = depot.scratch_dir()?;
         let file = scratch.path().join("pack");
-        let fetch = async || {
+        let fetch = || async {
             let answer: Result<Captured, String> = self
                 .link
                 .ask(Order::Capture {
@@ -193,13 +193,9 @@ impl Lease {
                 .await
                 .map(|()| captured)
         };
-        let mut tries = (0..TRIES).map(|_| Handle::current().block_on(fetch()));
-        let first = tries.next().expect("there is a try");
         let Captured {
             commit, left_out, ..
-        } = first
-            .or_else(|error| tries.find_map(Result::ok).ok_or(error))
-            .map_err(io::Error::other)?;
+        } = Handle::current().block_on(persist(fetch))?;
         repo.unpack_untrusted(&file)?;
         let mut objects = repo.objects()?;
         // By a name, a node could have any branch taken for its work, and then sent to it.

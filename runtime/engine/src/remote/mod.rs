@@ -8,6 +8,7 @@ pub(crate) mod protocol;
 pub(crate) mod tunnel;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use bench::RemoteBench;
 pub(crate) use lease::{Lease, Pool};
@@ -44,4 +45,19 @@ pub(crate) fn check_pool(
         );
     }
     fleet(site).map(drop)
+}
+
+/// Moves code again, for about as long as a lease, while the object store is away or loses it.
+pub(crate) async fn persist<T, F: Future<Output = proctor_fleet::Result<T>>>(
+    transfer: impl Fn() -> F,
+) -> std::io::Result<T> {
+    for pause in [1, 2, 4, 8, 16].map(Duration::from_secs) {
+        match transfer().await {
+            Err(error) if !matches!(error, proctor_fleet::Error::Lost) => {
+                tokio::time::sleep(pause).await
+            }
+            result => return result.map_err(std::io::Error::other),
+        }
+    }
+    transfer().await.map_err(std::io::Error::other)
 }

@@ -16,9 +16,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::builder::Ground;
 
-/// How often code is sent, if the object store loses it.
-pub(crate) const TRIES: u32 = 4;
-
 /// From the supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
