@@ -64,3 +64,29 @@ fn crates_depend_downwards_only() {
         }
     }
 }
+
+#[test]
+fn each_promise_names_a_test_that_exists() {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+    let manual = std::fs::read_to_string(format!("{root}/docs/architecture.md")).unwrap();
+    let promises = manual
+        .split("\n## ")
+        .find(|section| section.starts_with("Promises"))
+        .unwrap();
+    let rows = Vec::from_iter(promises.lines().filter(|line| line.ends_with("` |")));
+    assert_eq!(rows.len(), 9);
+    for test in rows
+        .iter()
+        .flat_map(|row| row.split('`').skip(1).step_by(2))
+    {
+        let found = Command::new("grep")
+            .args([
+                "-rq",
+                "--include=*.rs",
+                &format!("fn {test}("),
+                &format!("{root}/runtime"),
+            ])
+            .status();
+        assert!(found.unwrap().success(), "there is no test named {test}");
+    }
+}
