@@ -108,7 +108,10 @@ pub fn split_front_matter(text: &str) -> Result<(String, String), String> {
 }
 
 fn parse(text: &str) -> Result<(Fields, String), BadRole> {
-    if text.len() > TEXT_LIMIT || text.contains('\0') {
+    if text.contains('\0') {
+        return Err(BadRole("it has a NUL byte; save it as UTF-8 text".into()));
+    }
+    if text.len() > TEXT_LIMIT {
         return Err(BadRole(format!(
             "a role is text of at most {} KiB",
             TEXT_LIMIT >> 10

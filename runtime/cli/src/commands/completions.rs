@@ -10,8 +10,8 @@ use crate::{Arguments, terminal};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  proctor completions bash > ~/.local/share/bash-completion/completions/proctor
-  proctor completions fish > ~/.config/fish/completions/proctor.fish")]
+  echo 'source <(proctor completions bash)' >> ~/.bashrc
+  proctor completions fish | source")]
 pub(crate) struct Completions {
     shell: Shell,
 }

@@ -154,3 +154,17 @@ fn without_user_namespaces_nothing_runs_unconfined() {
         .exits(0)
         .says("verify: sh check.sh");
 }
+
+#[test]
+fn a_character_that_cannot_be_seen_is_named_before_anything_is_paid_for() {
+    let world = sample();
+    for (file, cause) in [
+        ("verify = 'sh\u{a0}check.sh'", "U+00A0"),
+        ("setup = 'npm\u{202f}ci'\nverify = 'true'", "U+202F"),
+        ("verify =\u{a0}'true'", "U+00A0"),
+        ("verify = 'true'\rattempts = 1\r", "carriage return"),
+    ] {
+        world.commit(&[("proctor.toml", file)]);
+        world.run("true").exits(2).says(cause);
+    }
+}

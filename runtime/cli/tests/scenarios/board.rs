@@ -461,3 +461,14 @@ fn text_from_an_agent_stays_text_in_the_terminal() {
         );
     }
 }
+
+#[test]
+fn a_gate_holds_from_the_moment_that_it_is_committed() {
+    let world = World::new(PROCTOR, SAMPLE);
+    world.proctor(&["task", "add", "Fix the answer"]).exits(0);
+    world.commit(&[("proctor.toml", "verify = 'true'\n[[stages]]\nname = 'todo'\n[[stages]]\nname = 'build'\nartifact = 'spec.md'")]);
+    world
+        .proctor(&["run", "--task=1", "--command=touch new"])
+        .exits(2)
+        .says("spec.md");
+}

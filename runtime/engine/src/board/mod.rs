@@ -57,7 +57,8 @@ pub(crate) struct Board {
     presence: Presence,
     /// By directory and by repository. Asking git takes longer than any call.
     places: Recent<PathBuf, Place>,
-    stages: Recent<PathBuf, Arc<Stages>>,
+    /// By repository, and how far its reflog has grown, which a commit changes at once.
+    stages: Recent<(PathBuf, Option<u64>), Arc<Stages>>,
     desks: Mutex<Vec<Weak<Desk>>>,
     /// Each with when it was read.
     shown_stages: Mutex<HashMap<PathBuf, (Instant, Arc<Stages>)>>,

@@ -234,7 +234,15 @@ impl Engine {
         env: &Environment,
     ) -> Result<Arc<Stages>, Problem> {
         let (known, repository) = (&self.site.board.stages, repository.to_owned());
-        if let Some(stages) = known.get(&repository) {
+        let key = (
+            repository.clone(),
+            repository
+                .join("logs/HEAD")
+                .metadata()
+                .ok()
+                .map(|log| log.len()),
+        );
+        if let Some(stages) = known.get(&key) {
             return Ok(stages);
         }
         let (dir, env) = (repository.clone(), env.clone());
@@ -251,7 +259,7 @@ impl Engine {
                 Problem::invalid(format!("`stages` in {REPOSITORY_FILE}: {denial}"))
             })
         });
-        Ok(known.put(repository, stages.await?.into()))
+        Ok(known.put(key, stages.await?.into()))
     }
 
     /// The stages that a card answers to.

@@ -243,10 +243,26 @@ pub(crate) fn parse<T: de::DeserializeOwned>(file: &str, bytes: &[u8]) -> Result
                 let shown = typed
                     .split_once("key")
                     .map_or(typed.to_owned(), |(before, _)| format!("{before}key …"));
-                problem(error.message()).hint(format!("correct this line: {shown}"))
+                let cause = stray_in(typed).map_or(error.message().into(), |stray| {
+                    format!("{}; it has {stray}", error.message())
+                });
+                problem(&cause).hint(format!("correct this line: {shown}"))
             }
         }
     })
+}
+
+/// Names a character that looks like a space or a line break, and is none to TOML or a shell.
+pub(crate) fn stray_in(text: &str) -> Option<String> {
+    let stray = text
+        .chars()
+        .find(|c| c.is_whitespace() && !" \t\n".contains(*c))?;
+    let kind = if stray == '\r' {
+        "a carriage return with no line feed"
+    } else {
+        "a special space"
+    };
+    Some(format!("{kind}, U+{:04X}", u32::from(stray)))
 }
 
 /// A key that is like none of the valid ones is more likely in the wrong table than mistyped.

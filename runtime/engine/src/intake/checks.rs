@@ -94,7 +94,13 @@ pub(super) fn require_program(checks: &Checks, caller: &Environment) -> Result<(
         .as_ref()
         .or(checks.build.as_ref())
         .unwrap_or(&checks.verify);
-    let program = command.split_whitespace().next().unwrap_or_default();
+    let program = command.split_ascii_whitespace().next().unwrap_or_default();
+    if let Some(stray) = crate::config::stray_in(program) {
+        return Err(
+            Problem::invalid(format!("`{command}` cannot run, since it has {stray}"))
+                .hint("type its spaces again"),
+        );
+    }
     let is_plain = program
         .chars()
         .all(|c| c.is_alphanumeric() || "-_".contains(c));
