@@ -15,6 +15,8 @@ pub(super) struct Board<'a> {
     http: &'a reqwest::Client,
     setup: &'a Setup,
     cursor: Cell<u64>,
+    /// How many of each kind are in the history.
+    told: Cell<(usize, usize)>,
     from_user: RefCell<Vec<String>>,
     from_peers: RefCell<Vec<String>>,
 }
@@ -25,6 +27,7 @@ impl<'a> Board<'a> {
             http,
             setup,
             cursor: Cell::default(),
+            told: Cell::default(),
             from_user: RefCell::default(),
             from_peers: RefCell::default(),
         }
@@ -83,7 +86,19 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// The budget that is left, and the latest messages.
+    /// The history now has the last status, or has lost them all.
+    pub(super) fn set_told(&self, is_told: bool) {
+        self.told.set(if is_told {
+            (
+                self.from_user.borrow().len(),
+                self.from_peers.borrow().len(),
+            )
+        } else {
+            (0, 0)
+        });
+    }
+
+    /// The budget that is left, and the latest messages that the history lacks.
     pub(super) async fn status(&self) -> String {
         let read = loop {
             let read = self
@@ -110,6 +125,7 @@ impl<'a> Board<'a> {
             read["budget_usd"].as_f64().unwrap_or_default()
         );
         let (user, peers) = (self.from_user.borrow(), self.from_peers.borrow());
+        let (user, peers) = (&user[self.told.get().0..], &peers[self.told.get().1..]);
         if !user.is_empty() {
             status += &format!("\n\n# From the user\n\n{}", user.join("\n\n"));
         }

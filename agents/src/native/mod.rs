@@ -1,8 +1,8 @@
 //! A tool loop on Anthropic's API or any that is like OpenAI's. It runs in the sandbox, as any other
 //! worker does, and reaches its model through the gateway.
 //!
-//! The history only ever grows until it is compacted, so each request begins as the one before did. What
-//! changes from turn to turn comes after it, and is never part of it.
+//! The history only ever grows until it is compacted, so each request begins with the whole of the one before.
+//! The cache needs that, and so does Anthropic, which refuses thinking that follows another history than its own.
 
 mod board;
 mod model;
@@ -92,9 +92,10 @@ impl Agent<'_> {
         self.recall();
         let (api, mut cut_replies, mut is_fresh) = (self.setup.api, 0, self.history.len() == 1);
         loop {
+            let status = self.board.status().await;
             let reply = match self
                 .model
-                .ask(&self.history, &self.board.status().await, true, self.emit)
+                .ask(&self.history, &status, true, self.emit)
                 .await
             {
                 Err(Failure::TooLong) if !is_fresh => {
@@ -106,6 +107,9 @@ impl Agent<'_> {
             };
             if !reply.text.trim().is_empty() {
                 (self.emit)(Event::Said(reply.text.clone()));
+            }
+            if reply.is_refusal {
+                return Err("the model refused to go on".into());
             }
             cut_replies = if reply.is_cut { cut_replies + 1 } else { 0 };
             if cut_replies == CUT_REPLIES {
@@ -131,7 +135,14 @@ impl Agent<'_> {
             } else {
                 api.results(&results)
             };
-            self.append(reply.message.into_iter().chain(next).collect());
+            self.append(
+                [api.user(&status)]
+                    .into_iter()
+                    .chain(reply.message)
+                    .chain(next)
+                    .collect(),
+            );
+            self.board.set_told(true);
             is_fresh = reply.tokens > self.setup.context;
             if is_fresh {
                 self.compact().await?;
@@ -152,6 +163,8 @@ impl Agent<'_> {
                 _ => {}
             }
         }
+        // Its instructions or tools may have changed since.
+        wire::forget_thinking(&mut self.history);
         let opening = if self.history.is_empty() {
             self.setup.prompt.clone()
         } else {
@@ -193,6 +206,7 @@ impl Agent<'_> {
                     let turn = (middle..self.history.len())
                         .find(|&place| self.history[place]["role"] == "assistant");
                     self.history.drain(1..turn.unwrap_or(self.history.len()));
+                    wire::forget_thinking(&mut self.history);
                 }
                 Ok(reply)
                     if may_call && (!reply.calls.is_empty() || reply.text.trim().is_empty()) =>
@@ -209,6 +223,7 @@ impl Agent<'_> {
             "{}\n# Your own notes on your work so far\n\n{summary}",
             self.setup.prompt
         ))];
+        self.board.set_told(false);
         (self.emit)(Event::Replaced(self.history.clone()));
         Ok(())
     }

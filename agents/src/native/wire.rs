@@ -32,6 +32,7 @@ pub(super) struct Reply {
     /// As it goes back into the history, thinking included. An empty one does not.
     pub(super) message: Option<Value>,
     pub(super) text: String,
+    pub(super) is_refusal: bool,
     pub(super) calls: Vec<Call>,
     pub(super) is_cut: bool,
     /// Of the request and the reply together.
@@ -40,6 +41,21 @@ pub(super) struct Reply {
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
+}
+
+/// For a history that is no longer the one which its thinking was signed for.
+pub(super) fn forget_thinking(history: &mut Vec<Value>) {
+    history.retain_mut(|message| {
+        message
+            .get_mut("content")
+            .and_then(Value::as_array_mut)
+            .is_none_or(|blocks| {
+                blocks.retain(|block| {
+                    block["type"] != "thinking" && block["type"] != "redacted_thinking"
+                });
+                !blocks.is_empty()
+            })
+    });
 }
 
 impl Api {
@@ -135,7 +151,9 @@ impl Api {
                             arguments: call["input"].clone(),
                         })
                         .collect(),
-                    is_cut: body["stop_reason"] == "max_tokens",
+                    is_refusal: body["stop_reason"] == "refusal",
+                    is_cut: body["stop_reason"] == "max_tokens"
+                        || body["stop_reason"] == "model_context_window_exceeded",
                     tokens: tokens(&[
                         "input_tokens",
                         "cache_read_input_tokens",
@@ -172,6 +190,8 @@ impl Api {
                 }
                 Some(Reply {
                     text: text(&message["content"]),
+                    is_refusal: choice["finish_reason"] == "content_filter"
+                        || !text(&message["refusal"]).is_empty(),
                     message: (message["content"].is_string() || !calls.is_empty())
                         .then_some(message),
                     calls,
@@ -180,5 +200,46 @@ impl Api {
                 })
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_way_of_stopping_early_passes_for_the_end_of_the_work() {
+        let anthropic = |stop| {
+            Api::Anthropic
+                .reply(&json!({"content": [], "stop_reason": stop}))
+                .expect("it is a reply")
+        };
+        let openai = |stop, refusal: Option<&str>| {
+            Api::OpenAi
+                .reply(
+                    &json!({"choices": [{"message": {"refusal": refusal}, "finish_reason": stop}]}),
+                )
+                .expect("it is a reply")
+        };
+        assert!(
+            anthropic("refusal").is_refusal && anthropic("model_context_window_exceeded").is_cut
+        );
+        assert!(openai("content_filter", None).is_refusal && openai("stop", Some("No")).is_refusal);
+        assert!(!anthropic("end_turn").is_refusal && !openai("stop", None).is_refusal);
+    }
+
+    #[test]
+    fn thinking_is_forgotten_and_leaves_no_empty_message() {
+        let (thought, call) = (json!({"type": "thinking"}), json!({"type": "tool_use"}));
+        let mut history = vec![
+            json!({"content": [thought, call]}),
+            json!({"content": [thought]}),
+            json!({"content": "Hi"}),
+        ];
+        forget_thinking(&mut history);
+        assert_eq!(
+            history,
+            [json!({"content": [call]}), json!({"content": "Hi"})]
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Reserves for every call, and charges it exactly once, however it ends.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
@@ -16,8 +16,6 @@ use super::{Amount, Exhausted, Ledger, Notice, Prices, Provider, Pulse};
 
 /// Fewer than in any usual text, so that estimates err upwards.
 const BYTES_PER_TOKEN: u64 = 3;
-/// What providers charge for their faster tiers, as a multiple.
-const PREMIUM: u64 = 2;
 const LAST_EVENTS: [&str; 4] = [
     "message_stop",
     "response.completed",
@@ -59,7 +57,7 @@ pub struct Meter {
     pub pulse: Pulse,
     precedents: Mutex<Precedents>,
     /// An account can be set to a faster tier, which only its replies reveal.
-    is_premium: AtomicBool,
+    premium: AtomicU64,
     /// What has been charged, and what the calls in flight would be if they were cut off now.
     exposure: Mutex<Amount>,
     pub notify: Box<dyn Fn(Notice) + Send + Sync>,
@@ -95,7 +93,7 @@ impl Meter {
             ledger,
             pulse: Pulse::default(),
             precedents: Mutex::default(),
-            is_premium: false.into(),
+            premium: 1.into(),
             exposure: Mutex::default(),
             notify: Box::new(notify),
         }
@@ -109,12 +107,15 @@ impl Meter {
             .prices
             .of(request.model())
             .unwrap_or(self.prices.unknown());
-        let is_premium = request.is_premium() || self.is_premium.load(Ordering::Relaxed);
+        let premium = request
+            .premium()
+            .unwrap_or(1)
+            .max(self.premium.load(Ordering::Relaxed));
         let dearest = request.dearest(prompt_bound);
         let cost = |output| {
             price
                 .cost(&Usage { output, ..dearest })
-                .saturating_mul(if is_premium { PREMIUM } else { 1 })
+                .saturating_mul(premium)
         };
         let (wanted, least) = request.output_range(price.max_output());
         let per_output_token = Amount {
@@ -255,17 +256,16 @@ impl Tab {
         let mut names = self.reading.model.iter().chain([&self.model]);
         let priced = names.find_map(|model| Some((model, prices.of(model)?)));
         let (model, price) = priced.unwrap_or((&self.model, prices.unknown()));
-        let nanodollars =
-            price
-                .cost(&usage)
-                .saturating_mul(if self.reading.premium { PREMIUM } else { 1 });
+        let nanodollars = price
+            .cost(&usage)
+            .saturating_mul(self.reading.premium.unwrap_or(1));
         Charge {
             model: model.clone(),
             amount: Amount {
                 nanodollars,
                 tokens: usage.prompt().saturating_add(usage.output),
             },
-            estimated: priced.is_none() || !is_exact || self.reading.premium,
+            estimated: priced.is_none() || !is_exact || self.reading.premium.is_some(),
             reported: false,
         }
     }
@@ -310,8 +310,8 @@ impl Tab {
                 .learn(&self.prompt, usage.prompt(), usage.output);
         }
         self.meter
-            .is_premium
-            .fetch_or(self.reading.premium, Ordering::Relaxed);
+            .premium
+            .fetch_max(self.reading.premium.unwrap_or(1), Ordering::Relaxed);
         let charge = self.charge();
         self.expose(charge.amount);
         self.tell(

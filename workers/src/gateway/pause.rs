@@ -47,6 +47,20 @@ impl Pauses {
     }
 }
 
+/// Providers say so with the status of a bad request, or of a rate limit.
+pub(super) fn is_out_of_credit(body: &[u8]) -> bool {
+    [
+        "API usage limits",
+        "credit balance is too low",
+        "credit_balance_exhausted",
+        "insufficient_quota",
+        "spend_limit_",
+        "usage_limit_exceeded",
+    ]
+    .iter()
+    .any(|sign| body.contains_str(sign))
+}
+
 /// How long to pause, if the reply is a rate limit that waiting can lift. `tries` counts from 0.
 pub(super) fn called_for(
     status: StatusCode,
@@ -56,9 +70,8 @@ pub(super) fn called_for(
 ) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
     let is_final = header("x-should-retry") == Some("false")
-        || ["insufficient_quota", "Request too large"]
-            .iter()
-            .any(|sign| body.contains_str(sign));
+        || is_out_of_credit(body)
+        || body.contains_str("Request too large");
     if is_final || (status != StatusCode::TOO_MANY_REQUESTS && status != OVERLOADED) {
         return None;
     }
@@ -97,6 +110,7 @@ mod tests {
             .map(|pause| pause.as_secs_f64())
         };
         assert_eq!(seconds(429, &[("retry-after", "20")], ""), Some(20.0));
+        assert_eq!(seconds(429, &[], "enforced_spend_limit_reached"), None);
         assert_eq!(
             seconds(429, &[("retry-after", "2"), ("retry-after-ms", "1500")], ""),
             Some(1.5)

@@ -237,14 +237,9 @@ impl Gateway {
         let problem = match status {
             StatusCode::UNAUTHORIZED => "was rejected",
             StatusCode::PAYMENT_REQUIRED => "is out of credit",
-            StatusCode::BAD_REQUEST
-                if ["credit balance is too low", "API usage limits"]
-                    .iter()
-                    .any(|sign| body.contains_str(sign)) =>
+            StatusCode::BAD_REQUEST | StatusCode::TOO_MANY_REQUESTS
+                if super::pause::is_out_of_credit(body) =>
             {
-                "is out of credit"
-            }
-            StatusCode::TOO_MANY_REQUESTS if body.contains_str("insufficient_quota") => {
                 "is out of credit"
             }
             _ => return,

@@ -35,11 +35,13 @@ impl Request {
                     Refusal::Malformed(error.to_string())
                 }
             })?;
-        let body: Map<_, _> = serde_json::from_slice(&body.to_bytes())
+        let mut body: Map<_, _> = serde_json::from_slice(&body.to_bytes())
             .map_err(|error| Refusal::Malformed(error.to_string()))?;
         if let Some(feature) = policy::hosted_feature(&body) {
             return Err(Refusal::Hosted(feature));
         }
+        // One call would be several, on models and with limits of their own, and only the last is reported.
+        body.shift_remove("fallbacks");
         let mut request = Self {
             api,
             body: body.into(),
@@ -64,8 +66,8 @@ impl Request {
         self.body["stream"] == true
     }
 
-    pub(super) fn is_premium(&self) -> bool {
-        super::usage::is_premium(&self.body["speed"], &self.body["service_tier"])
+    pub(super) fn premium(&self) -> Option<u64> {
+        super::usage::premium(&self.body["speed"], &self.body["service_tier"])
     }
 
     /// How many replies it asks for.

@@ -22,8 +22,8 @@ pub(super) struct Reading {
     /// The provider's `usage` object. Later events add to it and overwrite it.
     usage: Value,
     pub(super) model: Option<String>,
-    /// Whether it ran at a premium speed.
-    pub(super) premium: bool,
+    /// What its tier costs, as a multiple of the list price, if it ran in a dearer one.
+    pub(super) premium: Option<u64>,
     /// Whether the counts are from the end of the reply.
     pub(super) is_final: bool,
 }
@@ -58,7 +58,9 @@ impl Reading {
             self.usage[key] = value.clone();
         }
         self.is_final = event["type"] != "message_start";
-        self.premium |= is_premium(&self.usage["speed"], &reply["service_tier"]);
+        self.premium = self
+            .premium
+            .max(premium(&self.usage["speed"], &reply["service_tier"]));
     }
 
     /// Counts of zero are a server's placeholder, and say nothing.
@@ -72,8 +74,13 @@ impl Reading {
     }
 }
 
-pub(super) fn is_premium(speed: &Value, tier: &Value) -> bool {
-    speed == "fast" || tier == "priority" || tier == "fast"
+/// The most that any model costs in the tier, rounded up.
+pub(super) fn premium(speed: &Value, tier: &Value) -> Option<u64> {
+    match tier.as_str() {
+        Some("ultrafast") => Some(6),
+        Some("priority" | "fast") => Some(3),
+        _ => (speed == "fast").then_some(2),
+    }
 }
 
 fn count(value: &Value) -> u64 {
@@ -166,6 +173,20 @@ mod tests {
                 read(Provider::OpenAi, &[json!({"usage": null}), event]),
                 Some(EXPECTED)
             );
+        }
+    }
+
+    #[test]
+    fn each_dearer_tier_is_known_by_its_reply() {
+        for (tier, multiple) in [
+            ("default", None),
+            ("priority", Some(3)),
+            ("ultrafast", Some(6)),
+        ] {
+            let mut reading = Reading::default();
+            reading
+                .observe(&serde_json::json!({"service_tier": tier, "usage": {"input_tokens": 1}}));
+            assert_eq!(reading.premium, multiple);
         }
     }
 }

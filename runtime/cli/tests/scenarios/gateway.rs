@@ -181,3 +181,14 @@ fn a_run_uses_the_keys_of_its_own_shell_and_not_of_the_one_that_started_the_supe
         .exits(0);
     assert_eq!(model.seen()[0].headers["x-api-key"], "sk-another-account");
 }
+
+#[test]
+fn a_call_cannot_become_several_at_the_provider() {
+    let model = Model::start([]);
+    let body =
+        r#"{"model": "m", "max_tokens": 9, "fallbacks": [{"model": "n", "max_tokens": 128000}]}"#;
+    served(&model)
+        .run(&format!("{}; echo 42 > answer", post("messages", body)))
+        .exits(0);
+    assert_eq!(model.seen()[0].body.get("fallbacks"), None);
+}

@@ -30,8 +30,6 @@ fn run(world: &World, flags: &[&str]) -> proctor_testkit::Outcome {
 
 /// Without the mark that tells Anthropic how far to cache, which is no part of what is cached.
 fn history(request: &Value) -> String {
-    let mut request = request.clone();
-    request["messages"].as_array_mut().unwrap().pop();
     let messages = request["messages"]
         .to_string()
         .replace(r#","cache_control":{"type":"ephemeral"}"#, "");
@@ -100,7 +98,7 @@ fn it_uses_its_tools_and_each_request_begins_as_the_one_before() {
         }
         assert_eq!(
             (last.matches("# Now").count(), last.contains(KEY)),
-            (1, false)
+            (requests.len() - 1, false)
         );
     }
 }
