@@ -1,12 +1,13 @@
 //! Files on their way through a pool's object store. Whoever finds one gone asks for it again.
 
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use async_nats::jetstream::object_store::{Config, ObjectStore};
 use futures_util::StreamExt;
 use tokio::fs::File;
-use tokio::io::AsyncWriteExt;
+
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
@@ -29,15 +30,15 @@ impl Fleet {
         Ok(name)
     }
 
-    /// A parcel can be fetched once.
+    /// A parcel can be fetched once. This needs no blocking thread, since its callers may be holding them all.
     pub async fn fetch(&self, pool: &str, name: String, file: &Path) -> Result<()> {
-        let (bucket, mut file) = (self.bucket(pool).await?, File::create(file).await?);
+        let (bucket, mut file) = (self.bucket(pool).await?, std::fs::File::create(file)?);
         let mut pieces = ReaderStream::with_capacity(bucket.get(&name).await.map_err(nats)?, PIECE);
         while let Some(piece) = timeout(SILENCE, pieces.next()).await.map_err(nats)? {
-            file.write_all(&piece?).await?;
+            file.write_all(&piece?)?;
         }
         tokio::spawn(async move { bucket.delete(name).await });
-        Ok(file.flush().await?)
+        Ok(())
     }
 
     async fn bucket(&self, pool: &str) -> Result<ObjectStore> {

@@ -106,10 +106,13 @@ pub(crate) fn crowd() {
         started.elapsed()
     );
     std::thread::sleep(window);
+    world
+        .proctor(&["status", "--json"])
+        .exits(0)
+        .never_says("node_lost");
     println!(
         "  it holds them with {:.0} MB and {:.1}% of a core",
         process("awk '/VmRSS/ {print $2 / 1000}' status"),
         (seconds() - before) / window.as_secs_f64() * 100.0
     );
-    world.proctor(&["status", "--json"]).never_says("node_lost");
 }

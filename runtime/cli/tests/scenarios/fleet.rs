@@ -1,5 +1,6 @@
 //! Work on other machines, through a real NATS server.
 
+use proctor_engine::fleet::{Fleet, Login};
 use proctor_testkit::{FIX, KEY, Model, Nats, Reply, SAMPLE, World, call};
 use serde_json::{Value, json};
 
@@ -387,4 +388,32 @@ fn a_long_rate_limit_on_a_node_is_waited_for() {
         .until("paused for")
         .interrupt();
     assert_eq!(run.task()["attempts"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+#[ignore = "needs nats-server; .ci/interop runs it"]
+fn a_parcel_is_fetched_while_every_blocking_thread_waits_for_one() {
+    let (world, nats) = start("", "");
+    let (sent, fetched) = (world.path("bin/probe"), world.path("fetched"));
+    let login = Login {
+        urls: format!("127.0.0.1:{}", nats.port),
+        ..Login::default()
+    };
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(1)
+        .enable_all()
+        .build()
+        .unwrap();
+    let fleet = runtime.block_on(Fleet::lead(&login)).unwrap();
+    let (name, file) = (
+        runtime.block_on(fleet.post("farm", &sent)).unwrap(),
+        fetched.clone(),
+    );
+    let fetch =
+        move || tokio::runtime::Handle::current().block_on(fleet.fetch("farm", name, &file));
+    runtime
+        .block_on(runtime.spawn_blocking(fetch))
+        .unwrap()
+        .unwrap();
+    assert!(std::fs::read(sent).unwrap() == std::fs::read(fetched).unwrap());
 }

@@ -529,7 +529,10 @@ fn fifty_idle_pull_requests_take_less_than_a_tenth_of_the_rate_limit() {
     let _supervisor = world.start(&["serve"]).until("listening");
     hub.until(|| hub.rounds() >= rounds + 120);
     let (hour, later) = (hub.requests().split_off(start), hub.rounds());
+    let began = std::time::Instant::now();
     hub.until(|| hub.rounds() >= later + 120);
+    // Checks are looked at by the clock, and on a busy machine 120 rounds last longer than 120 periods.
+    let hours = (began.elapsed().as_secs_f64() / (120.0 * 0.05)).max(1.0);
     let next = hub.requests().split_off(start + hour.len());
     let counted =
         [&hour, &next].map(|requests| requests.iter().filter(|(_, status)| *status != 304).count());
@@ -538,7 +541,12 @@ fn fifty_idle_pull_requests_take_less_than_a_tenth_of_the_rate_limit() {
         hour.len(),
         next.len()
     );
-    assert!(hub.pulls().len() == 50 && counted[0] < 500 && counted[1] == 0 && next.len() < 500);
+    assert!(
+        hub.pulls().len() == 50
+            && counted[0] < 500
+            && counted[1] == 0
+            && (next.len() as f64) < 500.0 * hours
+    );
 }
 
 #[test]
