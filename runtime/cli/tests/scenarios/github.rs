@@ -196,6 +196,13 @@ fn a_repair_that_changes_nothing_does_not_make_a_failed_check_done() {
 fn only_writers_comments_start_work_and_each_gets_one_reply() {
     let (world, hub) = start(&[]);
     deliver(&world).exits(0);
+    // What GitHub answers a token that may not push, though its description does not say so.
+    (0..200).for_each(|_| {
+        hub.inject(
+            "GET /repos/acme/shop/collaborators/unknowable",
+            Fault::Status(403),
+        )
+    });
     for place in [
         Place::Conversation,
         Place::Diff,

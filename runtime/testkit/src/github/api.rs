@@ -110,12 +110,6 @@ impl Hub {
             ("GET", ["collaborators", "stranger", "permission"]) => {
                 return refusal(404, "Not Found");
             }
-            ("GET", ["collaborators", "unknowable", "permission"]) => {
-                return refusal(
-                    403,
-                    "Must have push access to view collaborator permission.",
-                );
-            }
             ("GET", ["collaborators", login, "permission"]) => {
                 json!({"permission": if *login == "reader" { "read" } else { "write" }})
             }
